@@ -1,0 +1,1 @@
+"""Energy-aware GPU sharing for Slurm."""

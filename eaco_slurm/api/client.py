@@ -1,0 +1,81 @@
+"""Calls to the daemon. Every submission imports this, so it speaks HTTP/1.0 itself: `http.client` loads slowly."""
+
+import json
+import socket
+import threading
+from typing import Any
+
+from eaco_slurm.api import munge
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Daemon
+
+MAX_REQUEST_BYTES = 1 << 20
+
+
+class Unreachable(EacoError):
+    """The daemon gave no answer, or cannot do this now. The same call may work later."""
+
+
+class Refused(EacoError):
+    """The daemon understood the call and said no."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def call(daemon: Daemon, target: str, message: Any = None, timeout_s: float = 30) -> Any:
+    """POST `message` to `target`, or GET it if there is none, and return the JSON answer."""
+    try:
+        return json.loads(fetch(daemon, target, message, timeout_s))
+    except ValueError as error:
+        raise Unreachable(f"{daemon.host}:{daemon.port} does not answer like an EaCO daemon") from error
+
+
+def fetch(daemon: Daemon, target: str, message: Any = None, timeout_s: float = 30) -> bytes:
+    """As `call`, but the answer's bytes. `timeout_s` bounds the whole call."""
+    # A thread, because neither a name lookup nor munged can be given a timeout.
+    results: list[bytes | Exception] = []
+
+    def work() -> None:
+        try:
+            results.append(_exchange(daemon, target, message, timeout_s))
+        except (OSError, UnicodeError, munge.MungeError) as error:
+            results.append(error)
+
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
+    worker.join(timeout_s)
+    result = results[0] if results else TimeoutError(f"no answer in {timeout_s:g} s")
+    if isinstance(result, Exception):
+        raise Unreachable(f"cannot reach the EaCO daemon at {daemon.host}:{daemon.port}: {result}") from result
+    return _body(daemon, result)
+
+
+def _exchange(daemon: Daemon, target: str, message: Any, timeout_s: float) -> bytes:
+    method, body = ("GET", b"") if message is None else ("POST", json.dumps(message).encode())
+    head = (
+        f"{method} {target} HTTP/1.0\r\n"
+        f"Authorization: MUNGE {munge.sign(method, target, body, daemon.munge_socket)}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    with socket.create_connection((daemon.host.encode(), daemon.port), timeout_s) as connection:  # type: ignore[arg-type]
+        connection.sendall(head.encode() + body)
+        with connection.makefile("rb") as answer:
+            return answer.read()
+
+
+def _body(daemon: Daemon, answer: bytes) -> bytes:
+    head, _, body = answer.partition(b"\r\n\r\n")
+    if not (head.startswith(b"HTTP/1.") and head[9:12].isdigit()):
+        raise Unreachable(f"{daemon.host}:{daemon.port} does not answer like an EaCO daemon")
+    status = int(head[9:12])
+    if status == 200:
+        return body
+    try:
+        cause = json.loads(body)["error"]
+    except (ValueError, KeyError, TypeError):
+        cause = head[9:].partition(b"\r\n")[0].decode(errors="replace")
+    if status >= 500:
+        raise Unreachable(f"the EaCO daemon cannot answer now: {cause}")
+    raise Refused(status, f"the EaCO daemon refused: {cause}")

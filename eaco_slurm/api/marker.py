@@ -1,0 +1,52 @@
+"""The marker: what `eaco-sbatch` says about a job, as one last word of `--extra`.
+
+`job_submit.lua` moves it to `AdminComment`. Its author is the job's owner, so it holds nothing but their own choices.
+"""
+
+import re
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode
+
+from eaco_slurm.errors import EacoError
+
+PREFIX = "eaco-job:"
+MAX_MARKER_BYTES = 1024  # job_submit.lua holds the same limit
+MAX_TAG_BYTES = 100
+MAX_SLOWDOWN = 10.0
+_WORD = re.compile(rf"(?:^| ){PREFIX}(\S*)")
+
+
+class Marker(NamedTuple):
+    exact: str
+    workload: str
+    tag: str = ""
+    max_slowdown: float | None = None
+    exclusive: bool = False
+    checkpoint_signal: str = ""  # as `scancel --signal` names it, after `B:` if it is for the batch shell alone
+
+    def word(self) -> str:
+        chosen = {key: value for key, value in self._asdict().items() if value}
+        return PREFIX + urlencode(chosen, errors="backslashreplace")
+
+
+def find(text: str) -> Marker | None:
+    """The marker among the words of `text`, if there is one."""
+    found = _WORD.search(text)
+    if not found:
+        return None
+    if len(found[1]) > MAX_MARKER_BYTES:
+        raise EacoError(f"its marker is longer than {MAX_MARKER_BYTES} bytes")
+    values = dict(parse_qsl(found[1]))
+    try:
+        budget = float(values["max_slowdown"]) if "max_slowdown" in values else None
+    except ValueError:
+        budget = 0
+    signal = values.get("checkpoint_signal", "")
+    digests = values.get("exact", ""), values.get("workload", "")
+    if (
+        (budget is not None and not 1 <= budget <= MAX_SLOWDOWN)
+        or not re.fullmatch(r"((B:)?[A-Z][A-Z0-9]{1,7})?", signal)
+        or not all(re.fullmatch(r"[0-9a-f]{1,64}", digest) for digest in digests)
+    ):
+        raise EacoError("its marker is malformed")
+    return Marker(*digests, values.get("tag", "").replace("\0", ""), budget, "exclusive" in values, signal)

@@ -1,0 +1,1 @@
+"""The `eaco` command. One thin module per subcommand."""

@@ -1,0 +1,53 @@
+"""What the policy learns and the history keeps, and what it foresees from that."""
+
+from dataclasses import dataclass
+
+from eaco_slurm.core.model import Signature
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What one finished job says about its signature running alone. Figures are per GPU; None is unknown."""
+
+    signature: Signature
+    gpus: int
+    model: str = ""
+    runtime_s: float | None = None  # of a job that completed, less what company cost it
+    util_pct: float | None = None
+    peak_memory_mib: float | None = None
+    power_w: float | None = None  # above the GPU's idle draw
+    speed: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    job: str
+    signature: Signature
+    util_pct: float  # alone
+    slowdown: float | None  # observed; None where its speed alone is not known
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a set of jobs did on one GPU."""
+
+    members: tuple[Member, ...]
+    model: str
+    predicted_slowdown: float
+    power_w: float | None  # of the set, above the GPU's idle draw
+    failed: bool  # it was undone, and is not tried again
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """What the history says of a job before it runs."""
+
+    match: str  # the level of the signature that matched, or "none"
+    runs: int
+    shares: bool
+    reason: str
+    runtime_s: float | None = None
+    util_pct: float | None = None
+    peak_memory_mib: float | None = None
+    power_w: float | None = None  # per GPU, above its idle draw
+    slowdown: float | None = None  # beside a job like itself

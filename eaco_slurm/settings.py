@@ -1,0 +1,141 @@
+"""The settings: one TOML file, a default for each value, and a one-line refusal of anything wrong."""
+
+import codecs
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from eaco_slurm.core.rules import Rules, within
+from eaco_slurm.errors import EacoError
+
+DEFAULT_PATH = "/etc/eaco/eaco.toml"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Daemon:
+    host: str = "localhost"
+    port: int = within(6830, 1, 65535)
+    listen: str = "0.0.0.0"
+    database: str = "sqlite:////var/lib/eaco/history.db"
+    munge_socket: str = ""
+    admins: tuple[str, ...] = ()
+    agent_users: tuple[str, ...] = ("root",)
+    poll_s: float = within(5.0, 0.1, 600)
+    lease_s: float = within(30.0, 2, 90)
+    pin_s: float = within(30.0, 2, 90)
+    stale_s: float = within(60.0, 1)
+    checkpoint_wait_s: float = within(300.0, 1)
+    updates_per_s: float = within(20.0, 1)
+
+
+@dataclass(frozen=True)
+class Sharing:
+    scope: str = field(default="account", metadata={"choices": ("user", "account", "everyone")})
+    partitions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Submit:
+    sbatch: str = ""
+    timeout_s: float = within(0.3, 0.01, 60)
+
+
+@dataclass(frozen=True)
+class Agent:
+    node: str = ""
+    sample_s: float = within(5.0, 0.1, 600)
+    buffer_s: float = within(3600.0, 0)
+
+
+@dataclass(frozen=True)
+class Energy:
+    node_base_w: float = within(340.0, 0, 100_000)
+    gpu_idle_w: float = within(45.0, 0, 2000)
+
+
+@dataclass(frozen=True)
+class Settings:
+    daemon: Daemon = field(default_factory=Daemon)
+    sharing: Sharing = field(default_factory=Sharing)
+    policy: Rules = field(default_factory=Rules)
+    submit: Submit = field(default_factory=Submit)
+    agent: Agent = field(default_factory=Agent)
+    energy: Energy = field(default_factory=Energy)
+
+
+def load(path: str | None = None) -> Settings:
+    """Read `path`, else `$EACO_CONFIG`, else the default file, which alone may be absent."""
+    named = path or os.environ.get("EACO_CONFIG")
+    file = Path(named or DEFAULT_PATH)
+    try:
+        return _build(Settings, tomllib.loads(_decode(file.read_bytes())), "")
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not named:
+            return Settings()
+        raise EacoError(f"cannot read the settings file {file}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise EacoError(f"{file} is not valid TOML: {error}") from error
+    except EacoError as error:
+        raise EacoError(f"{file}: {error}") from error
+
+
+def _decode(raw: bytes) -> str:
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if utf16 else "utf-8-sig")
+
+
+def _build(kind: type[T], table: Mapping[str, Any], prefix: str) -> T:
+    known: dict[str, Field[Any]] = {item.name: item for item in fields(kind)}  # type: ignore[arg-type]
+    values: dict[str, Any] = {}
+    for written, value in table.items():
+        key = written.lower().replace("-", "_")
+        name = prefix + key
+        if key not in known:
+            raise EacoError(f"unknown setting {prefix + written!r}{_suggestion(key)}")
+        if key in values:
+            raise EacoError(f"{name} is set twice")
+        section = known[key].type
+        if isinstance(section, type) and is_dataclass(section):
+            if not isinstance(value, dict):
+                raise EacoError(f"{name} must be a table, written [{name}]")
+            values[key] = _build(section, value, name + ".")
+        else:
+            values[key] = _checked(name, value, known[key])
+    return kind(**values)
+
+
+def _checked(name: str, value: Any, item: Field[Any]) -> Any:
+    if isinstance(item.default, tuple):
+        wanted, valid = "a list of strings", isinstance(value, list) and all(isinstance(v, str) for v in value)
+        value = tuple(value) if valid else value
+    elif isinstance(item.default, bool):
+        wanted, valid = "true or false", isinstance(value, bool)
+    elif choices := item.metadata.get("choices"):
+        value = value.lower() if isinstance(value, str) else value
+        wanted, valid = "one of " + ", ".join(choices), value in choices
+    elif isinstance(item.default, str):
+        wanted, valid = "a string", isinstance(value, str)
+    else:
+        least, most = item.metadata["least"], item.metadata["most"]
+        whole = isinstance(item.default, int)
+        wanted = "a whole number " if whole else "a number "
+        wanted += f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        valid = type(value) in ((int,) if whole else (int, float)) and least <= value <= most and value != math.inf
+    if not valid:
+        raise EacoError(f"{name} must be {wanted}, not {value!r}")
+    return value
+
+
+def _suggestion(key: str) -> str:
+    from difflib import get_close_matches  # only on this path, to keep it out of every submission
+
+    names = {table.name: f"[{table.name}]" for table in fields(Settings)}
+    for table in fields(Settings):
+        names |= {item.name: f"{item.name} under [{table.name}]" for item in fields(getattr(Settings(), table.name))}
+    close = get_close_matches(key, names, n=1)
+    return f"; did you mean {names[close[0]]}?" if close else ""
