@@ -1,0 +1,95 @@
+"""The `eaco-sbatch` command."""
+
+import os
+import signal
+from contextlib import suppress
+
+import click
+
+from eaco_slurm import settings
+from eaco_slurm.errors import EacoError
+from eaco_slurm.submit import choices, options, sbatch, script, submission
+
+_SBATCH_ANSWERS = {"help", "usage", "version", "autocomplete"}  # with these it reads no script
+
+
+class Verbatim(click.Command):
+    """Leaves the words unparsed: click would drop `--` and cannot tell where sbatch's options end."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.args = args
+        return args
+
+
+@click.command("eaco-sbatch", cls=Verbatim, add_help_option=False, options_metavar="[OPTIONS] [SCRIPT [ARGUMENTS]]")
+@click.pass_context
+def main(ctx: click.Context) -> None:
+    """Submit a job as sbatch does, and let it share GPUs where its history says that it fits.
+
+    Takes every option of sbatch (see --help), and before the script's name:
+
+    \b
+      --eaco-max-slowdown X         the most that sharing may stretch the run;
+                                    1.2 allows 20% more time
+      --eaco-tag NAME               name the workload: jobs with one tag count as
+                                    needing the same GPU memory
+      --eaco-exclusive              measure the job, but never share its GPUs
+      --eaco-checkpoint-signal SIG  the job writes a checkpoint on this signal and
+                                    may be moved; B:SIG signals only the script
+      --eaco-explain                print the prediction and submit nothing
+      --eaco-help                   print this text
+
+    The first five also work as variables (EACO_TAG=NAME) and as lines among the #SBATCH lines (#EACO --tag NAME). The
+    command line wins over variables, and those over the script.
+
+    A job that joins another may be restarted in its first minutes. With --no-requeue it never is.
+
+    \b
+    Examples:
+      eaco-sbatch train.sh
+      eaco-sbatch --eaco-explain train.sh --epochs 90
+      eaco-sbatch --eaco-max-slowdown 1.25 --gpus 1 --wrap 'python train.py'
+    """
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends sbatch without a word
+    line = options.parse(ctx.args, script.exists)
+    if "--eaco-help" in line.values():
+        click.echo(ctx.get_help())
+        return
+    try:
+        _run(line)
+    except EacoError as error:
+        _say(f"error: {error}")
+        ctx.exit(1)
+
+
+def _run(line: options.CommandLine) -> None:
+    site = settings.load()
+    chosen = choices.in_environment(os.environ) | choices.on_command_line(line)
+    terminal = os.isatty(2)
+    plan = submission.Submission(line.for_sbatch())
+    try:
+        if _SBATCH_ANSWERS & line.values().keys():
+            plan = plan._replace(note="--eaco-help lists the options that EaCO adds" * ("help" in line.values()))
+        else:
+            text = script.read(line)
+            chosen = choices.in_script(text or b"") | chosen
+            if chosen.get("explain"):
+                click.echo(submission.explain(line, text, choices.Choices(**chosen), site))
+                return
+            plan = submission.prepare(line, text, choices.Choices(**chosen), site, terminal)
+    except EacoError:
+        raise
+    except Exception as error:  # a fault of EaCO's must not cost anyone a submission
+        if chosen.get("explain"):
+            raise EacoError(f"cannot explain this job: {error!r}") from error
+        plan = plan._replace(note=f"this job goes to sbatch as it is, after an error in EaCO: {error!r}")
+    real = sbatch.find(site.submit.sbatch)
+    if terminal and plan.note and "quiet" not in line.values():
+        _say(plan.note)
+    sbatch.become(real, plan.arguments, plan.fresh_log)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        click.echo("eaco-sbatch: " + " ".join(text.splitlines()), err=True)

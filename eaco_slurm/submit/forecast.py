@@ -1,0 +1,86 @@
+"""Asks the daemon how a job will share, and puts the answer into words."""
+
+from typing import Any, NamedTuple
+
+from eaco_slurm.api import client
+from eaco_slurm.api.marker import Marker
+from eaco_slurm.settings import Settings
+from eaco_slurm.submit.request import Request
+
+_MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs with this name"}
+
+
+class Answer(NamedTuple):
+    forecast: dict[str, Any]  # the fields of core.lessons.Forecast, and energy_j
+    acting: bool
+    why_not: str
+    truncates_logs: bool
+
+
+def consult(settings: Settings, marker: Marker, request: Request) -> Answer:
+    question = {
+        "exact": marker.exact,
+        "workload": marker.workload,
+        "name": request.name.encode(errors="replace").decode(),  # JSON cannot carry a byte that is not UTF-8
+        "gpus": request.gpus or None,
+        "max_slowdown": marker.max_slowdown,
+    }
+    answer = client.call(settings.daemon, "/v1/forecast", question, settings.submit.timeout_s)
+    return Answer(answer["forecast"] or {}, answer["acting"], answer["why_not"], answer["truncates_logs"])
+
+
+def summary(answer: Answer, marker: Marker, request: Request) -> str:
+    """One line."""
+    figures = _figures(answer.forecast)
+    alone = " and ".join(figures[name] for name in ("runtime", "energy") if name in figures)
+    return _verdict(answer, marker, request) + (f"; alone it takes about {alone}" if alone else "")
+
+
+def explanation(answer: Answer, marker: Marker, request: Request) -> str:
+    """A table of all that is known."""
+    runs, match = answer.forecast.get("runs"), _MATCHES.get(answer.forecast.get("match", ""))
+    rows = {
+        "prediction": _verdict(answer, marker, request),
+        "history": f"{runs} run{'s' * (runs != 1)} of {match}" if match else "no run like this one",
+        **_figures(answer.forecast),
+        "max slowdown": f"{marker.max_slowdown:g}" if marker.max_slowdown else "the cluster's default",
+        "tag": marker.tag,
+        "checkpoint on": marker.checkpoint_signal,
+        "signature": f"exact {marker.exact}, workload {marker.workload}",
+    }
+    return "\n".join(f"{name:<14} {value}" for name, value in rows.items() if value)
+
+
+def _verdict(answer: Answer, marker: Marker, request: Request) -> str:
+    if request.gpus == 0:
+        return "asks for no GPUs, so has none to share"
+    if marker.exclusive:
+        return "will run alone, as --eaco-exclusive asks, and be measured"
+    if not answer.acting:
+        return f"will run alone and be measured: {answer.why_not}"
+    if not answer.forecast.get("shares"):
+        return f"is expected to start alone: {answer.forecast.get('reason') or 'the history does not know it'}"
+    slowdown = answer.forecast.get("slowdown")
+    return "can share GPUs" + (f", about {max(slowdown - 1, 0):.0%} slower beside a job like it" if slowdown else "")
+
+
+def _figures(forecast: dict[str, Any]) -> dict[str, str]:
+    wordings = (
+        ("runtime", "runtime_s", _duration),
+        ("energy", "energy_j", _energy),
+        ("utilisation", "util_pct", "{:.0f}% of each GPU".format),
+        ("peak memory", "peak_memory_mib", "{:.0f} MiB on each GPU".format),
+        ("power", "power_w", "{:.0f} W above idle on each GPU".format),
+    )
+    return {name: word(forecast[field]) for name, field, word in wordings if forecast.get(field) is not None}
+
+
+def _duration(runtime_s: float) -> str:
+    if runtime_s < 120:
+        return f"{runtime_s:.0f} s"
+    return f"{runtime_s / 60:.0f} min" if runtime_s < 7200 else f"{runtime_s / 3600:.1f} h"
+
+
+def _energy(energy_j: float) -> str:
+    energy_wh = energy_j / 3600
+    return f"{energy_wh:.1f} Wh" if energy_wh < 1000 else f"{energy_wh / 1000:.1f} kWh"

@@ -1,0 +1,129 @@
+"""Reads sbatch's options as getopt does, only to understand them: the words themselves go on to sbatch unchanged."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+OWN_PREFIX = "--eaco"
+OWN_VALUED = ("max-slowdown", "tag", "checkpoint-signal")
+
+# The options of Slurm 22.05 to 26.05 together. An optional value must be attached, so such an option counts as a flag.
+_FLAGS = """
+    consolidate-segments contiguous exclusive external get-user-env help/h hold/H ignore-pbs nice no-kill/k no-requeue
+    oom-kill-step overcommit/O oversubscribe/s parsable propagate quiet/Q reboot requeue resv-ports spread-job
+    spread-segments stepmgr test-only usage use-min-nodes verbose/v version/V wait/W
+"""
+_VALUED = """
+    account/A acctg-freq array/a autocomplete batch bb bbf begin/b chdir/D cluster cluster-constraint clusters/M comment
+    constraint/C container container-id container-type context core-spec/S cores-per-socket cpu-freq cpus-per-gpu
+    cpus-per-task/c deadline delay-boot dependency/d distribution/m error/e exclude/x export export-file extra
+    extra-node-info/B gid gpu-bind gpu-freq gpus/G gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint
+    input/i job-name/J kill-on-invalid-dep licenses/L mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu
+    mem-update mincpus network nodefile/F nodelist/w nodes/N ntasks/n ntasks-per-core ntasks-per-gpu ntasks-per-node
+    ntasks-per-socket ntasks-per-tres open-mode output/o partition/p power prefer priority profile qos/q reservation
+    resources segment signal sockets-per-node switches tasks-per-node thread-spec threads-per-core time/t time-min tmp
+    tres-bind tres-per-task uid wait-all-nodes wckey wrap
+"""
+TAKES_VALUE = {entry.partition("/")[0]: table is _VALUED for table in (_FLAGS, _VALUED) for entry in table.split()}
+_SHORT = {entry[-1]: entry[:-2] for entry in (_FLAGS + _VALUED).split() if "/" in entry}
+
+
+class Option(NamedTuple):
+    name: str  # in full with no dashes if it is sbatch's, else as it was written
+    value: str | None
+    span: range  # the words that it takes up
+
+    @property
+    def own(self) -> bool:
+        return self.name.lower().startswith(OWN_PREFIX)
+
+    @property
+    def foreign(self) -> bool:
+        """A mistake, or an option of a SPANK plugin or of a later Slurm."""
+        return self.name not in TAKES_VALUE and not self.own
+
+
+class CommandLine(NamedTuple):
+    words: tuple[str, ...]
+    options: tuple[Option, ...]
+    operands: tuple[str, ...]  # the script and its arguments
+    heterogeneous: bool
+    doubt: str  # why sbatch may read these words in another way
+
+    def values(self) -> dict[str, str]:
+        """The last value of each option; a flag's is empty."""
+        return {option.name: option.value or "" for option in self.options}
+
+    def for_sbatch(self, without: str = "") -> list[str]:
+        """The words less EaCO's own options, and less one long option of sbatch's."""
+        gone = {index for option in self.options if option.own or option.name == without for index in option.span}
+        return [word for index, word in enumerate(self.words) if index not in gone]
+
+
+def parse(words: Sequence[str], is_script: Callable[[str], bool] = lambda word: False) -> CommandLine:
+    """`is_script` tells whether the word after an unknown option could be the script, and so not its value."""
+    options: list[Option] = []
+    index, heterogeneous, doubt = 0, False, ""
+    while index < len(words) and words[index] != "--":
+        if words[index] == ":":
+            index, heterogeneous = index + 1, True
+            continue
+        if words[index] == "-" or not words[index].startswith("-"):
+            break
+        found = [_long(words, index, is_script)] if words[index].startswith("--") else _short(words, index)
+        options += found
+        index = found[-1].span.stop
+        doubt = doubt or _doubt(found[-1], words[index : index + 1])
+    if index < len(words) and words[index] == "--":
+        index += 1
+    return CommandLine(tuple(words), tuple(options), tuple(words[index:]), heterogeneous, doubt)
+
+
+def _long(words: Sequence[str], index: int, is_script: Callable[[str], bool]) -> Option:
+    written, attached, value = words[index].partition("=")
+    name = _full_name(written)
+    if attached:
+        return Option(name, value, range(index, index + 1))
+    if index + 1 < len(words) and _takes(name, words[index + 1], is_script):
+        return Option(name, words[index + 1], range(index, index + 2))
+    return Option(name, None, range(index, index + 1))
+
+
+def _full_name(written: str) -> str:
+    if written[2:] in TAKES_VALUE:
+        return written[2:]
+    candidates = [name for name in TAKES_VALUE if name.startswith(written[2:])]
+    return candidates[0] if len(candidates) == 1 else written
+
+
+def _takes(name: str, following: str, is_script: Callable[[str], bool]) -> bool:
+    if name in TAKES_VALUE:
+        return TAKES_VALUE[name]
+    if name.lower().startswith(OWN_PREFIX):
+        return name.removeprefix(OWN_PREFIX + "-") in OWN_VALUED and not following.startswith("--")
+    # If the next word is no script, either it is this option's value or sbatch refuses the job anyway.
+    return not following.startswith("-") and following != ":" and not is_script(following)
+
+
+def _short(words: Sequence[str], index: int) -> list[Option]:
+    word, span = words[index], range(index, index + 1)
+    flags: dict[str, Option] = {}
+    for position, letter in enumerate(word[1:], 2):
+        name = _SHORT.get(letter, "-" + letter)
+        if name not in TAKES_VALUE or TAKES_VALUE[name] or name == "no-kill":
+            if position == len(word) and TAKES_VALUE.get(name) and index + 1 < len(words):
+                return [*flags.values(), Option(name, words[index + 1], range(index, index + 2))]
+            return [*flags.values(), Option(name, word[position:] or None, span)]
+        flags[name] = Option(name, None, span)
+    return list(flags.values())
+
+
+def _doubt(option: Option, following: Sequence[str]) -> str:
+    if option.value is None and TAKES_VALUE.get(option.name):
+        return f"--{option.name} has no value"
+    if not option.foreign:
+        return ""
+    if not option.name.startswith("--") or any(name.startswith(option.name[2:]) for name in TAKES_VALUE):
+        return f"{option.name!r} is unknown or ambiguous"
+    if option.value is None and following and not following[0].startswith("-"):
+        return f"{following[0]!r} could be the script or the value of {option.name!r}"
+    return ""

@@ -1,0 +1,113 @@
+"""What a job asks of Slurm, as far as the wrapper needs to know. Slurm has the last word on all of it."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from eaco_slurm.errors import EacoError
+from eaco_slurm.submit import directives
+from eaco_slurm.submit.options import CommandLine
+
+_VARIABLES = {  # in the order in which sbatch reads them
+    "SBATCH_CLUSTERS": "clusters",
+    "SLURM_CLUSTERS": "clusters",
+    "SBATCH_GRES": "gres",
+    "SBATCH_GPUS": "gpus",
+    "SBATCH_GPUS_PER_NODE": "gpus-per-node",
+    "SBATCH_GPUS_PER_SOCKET": "gpus-per-socket",
+    "SBATCH_GPUS_PER_TASK": "gpus-per-task",
+    "SBATCH_JOB_NAME": "job-name",
+    "SBATCH_NO_REQUEUE": "no-requeue",
+    "SBATCH_OPEN_MODE": "open-mode",
+    "SBATCH_REQUEUE": "requeue",
+    "SBATCH_TRES_PER_TASK": "tres-per-task",
+}
+
+
+class Request(NamedTuple):
+    name: str
+    gpus: int | None  # 0 if it asks for none; None if only Slurm can tell how many
+    extra: str
+    log_is_truncated: bool  # by a restart, unless the site's default is to append
+    obstacle: str  # why EaCO must leave this job alone
+
+
+def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Request:
+    # sbatch reads no directives from the text of --wrap.
+    header = directives.sbatch_options(b"" if "wrap" in line.values() else script)
+    for option in header.options:
+        if option.own:
+            raise EacoError(
+                f"{option.name!r} is on an #SBATCH line, where sbatch refuses it; start that line with #EACO"
+            )
+    given = _merged(header, line, environment)
+    default_name = "wrap" if "wrap" in line.values() else (*line.operands, "sbatch")[0].rpartition("/")[2]
+    return Request(
+        name=given.get("job-name", default_name),
+        gpus=_gpus(given),
+        extra=given.get("extra", ""),
+        log_is_truncated="open-mode" not in given and "no-requeue" not in given,
+        obstacle=line.doubt or header.doubt or _obstacle(given, line.heterogeneous or header.heterogeneous),
+    )
+
+
+def _merged(header: CommandLine, line: CommandLine, environment: Mapping[str, str]) -> dict[str, str]:
+    """The script's options, under the environment's, under the command line's."""
+    given: dict[str, str] = {}
+    for name, value in (
+        *((option.name, option.value) for option in header.options),
+        *((name, environment[variable]) for variable, name in _VARIABLES.items() if variable in environment),
+        *((option.name, option.value) for option in line.options),
+    ):
+        given[name] = value or ""
+        if name == "requeue":
+            given.pop("no-requeue", None)
+    return given
+
+
+def _obstacle(given: Mapping[str, str], heterogeneous: bool) -> str:
+    if heterogeneous:
+        return "it is a heterogeneous job"
+    if "clusters" in given or "cluster" in given:
+        return "--clusters may send it to another cluster"
+    return "--test-only submits nothing" if "test-only" in given else ""
+
+
+def _gpus(given: Mapping[str, str]) -> int | None:
+    nodes = _number(given.get("nodes", "1"))
+    per_node = _count(given["gpus-per-node"]) if "gpus-per-node" in given else _gres(given.get("gres", ""))
+    per_task = _count(given["gpus-per-task"]) if "gpus-per-task" in given else _gres(given.get("tres-per-task", ""))
+    tasks = _times(nodes, _number(given.get("ntasks-per-node", given.get("tasks-per-node", "1"))))
+    tasks = _number(given["ntasks"]) if "ntasks" in given else tasks
+    if "gpus" in given:
+        return _count(given["gpus"])
+    if per_node != 0:
+        return _times(per_node, nodes)
+    if per_task != 0:
+        return _times(per_task, tasks)
+    if "ntasks-per-gpu" in given:
+        per_gpu = _number(given["ntasks-per-gpu"])
+        return -(-tasks // per_gpu) if tasks and per_gpu else None
+    return None if "gpus-per-socket" in given else 0
+
+
+def _gres(text: str) -> int | None:
+    """The GPUs in `gpu`, `gpu:v100:2,nic:1` or `cpu=4,gres/gpu=2`."""
+    found = (re.fullmatch(r"(?:gres[/:])?gpu(?:[:=](.*))?", item) for item in text.split(","))
+    counts = [(gpu[1] or "1").replace("=", ":") for gpu in found if gpu]
+    return _count(",".join(counts)) if counts else 0
+
+
+def _count(text: str) -> int | None:
+    """The GPUs in `2`, `v100` or `v100:2,a100:1`."""
+    lasts = [item.rpartition(":")[2] for item in text.split(",")]
+    counts = [1 if last[:1].isalpha() else _number(last) for last in lasts]
+    return None if None in counts else sum(count or 0 for count in counts)
+
+
+def _number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,6}", text) else None
+
+
+def _times(one: int | None, other: int | None) -> int | None:
+    return None if one is None or other is None else one * other

@@ -1,0 +1,56 @@
+"""Finds the real sbatch and becomes it, with nothing of Python left in the process."""
+
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from eaco_slurm.errors import EacoError
+
+FRESH_LOG = b"SLURM_EACO_FRESH_LOG"  # asks the task prolog to empty the log at the job's first start
+
+
+def find(configured: str) -> Path:
+    """`configured` if it is set, else the first sbatch on PATH that does not lead back here."""
+    name = configured or "sbatch"
+    candidates = [Path(name)] if "/" in name else [Path(folder, name) for folder in os.get_exec_path()]
+    for path in candidates:
+        if os.access(path, os.X_OK) and path.is_file() and not _leads_here(path):
+            return path
+    if configured:
+        raise EacoError(f"submit.sbatch must name Slurm's own sbatch, not {configured!r}")
+    raise EacoError("Slurm's sbatch is not on PATH; add it, or name it as sbatch under [submit] in the settings")
+
+
+def become(path: Path, arguments: Sequence[str], fresh_log: bool = False) -> NoReturn:
+    environment = _environment()
+    # One inherited from an enclosing job would empty a log that its owner means to append to.
+    environment.pop(FRESH_LOG, None)
+    if fresh_log:
+        environment[FRESH_LOG] = b"1"
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execve(path, ["sbatch", *arguments], environment)  # its messages start with argv[0]
+    except OSError as error:
+        raise EacoError(f"cannot run {path}: {error.strerror}") from error
+
+
+def _leads_here(path: Path) -> bool:
+    """By content, which also finds copies. A guard variable would reach the job and switch EaCO off for its sbatch."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return False
+    return head.startswith(b"#!") and (b"eaco-sbatch" in head or b"eaco_slurm" in head)
+
+
+def _environment() -> dict[bytes, bytes]:
+    """The environment as it came. In the C locale Python sets LC_CTYPE, which sbatch would hand to the job."""
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    except OSError:
+        entries = [name + b"=" + value for name, value in os.environb.items()]
+    return {name: value for name, equals, value in (entry.partition(b"=") for entry in entries) if name and equals}

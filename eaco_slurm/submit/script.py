@@ -1,0 +1,101 @@
+"""Reads the script that sbatch will read, and leaves it there for sbatch to read again."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+from eaco_slurm.submit import directives
+from eaco_slurm.submit.options import CommandLine
+
+MAX_SCRIPT_BYTES = 1 << 24  # four times Slurm's default limit; a larger script is left to sbatch
+
+
+def read(line: CommandLine) -> bytes | None:
+    """The script from `--wrap`, a file or stdin. None if only sbatch can read it, or nobody."""
+    command = line.values().get("wrap")
+    if command is not None:
+        return directives.WRAP_HEAD + os.fsencode(command) + b"\n"
+    # sbatch refuses a mistyped option at once, where reading would wait for the user to type a script.
+    if not line.operands and (line.doubt or any(option.foreign for option in line.options)) and os.isatty(0):
+        return None
+    try:
+        script = _named(line.operands[0]) if line.operands else _tap(0)
+    except OSError:
+        return None
+    return script if script is not None and len(script) <= MAX_SCRIPT_BYTES else None
+
+
+def acceptable(script: bytes) -> bool:
+    """Whether sbatch takes this for a batch script."""
+    return script.startswith(b"#!") and b"\0" not in script and b"\r\n" not in script
+
+
+def exists(name: str) -> bool:
+    """Whether `name` could be a batch script. A pipe could, and looking would use it up."""
+    try:
+        path = _find(name)
+        if not path.is_file():
+            return path.exists() and not path.is_dir()
+        with path.open("rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
+def _find(name: str) -> Path:
+    """sbatch looks in the current folder and then along PATH."""
+    folders = [] if name.startswith((".", "/")) else ["", *os.environ.get("PATH", "").split(":")]
+    return next((path for folder in folders if os.access(path := Path(folder, name), os.F_OK)), Path(name))
+
+
+def _named(name: str) -> bytes | None:
+    path = _find(name)
+    if path.is_file():
+        with path.open("rb") as file:
+            return file.read(MAX_SCRIPT_BYTES + 1)
+    inherited = re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/([0-9]{1,6})", name)
+    return _tap(int(inherited[1] or 0)) if inherited else None
+
+
+def _tap(descriptor: int) -> bytes:
+    """Read a descriptor so that its next reader gets the same bytes."""
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return os.pread(descriptor, MAX_SCRIPT_BYTES + 1, os.lseek(descriptor, 0, os.SEEK_CUR))
+    reader, writer = os.pipe()
+    script = bytearray()
+    try:
+        while len(script) <= MAX_SCRIPT_BYTES and (chunk := os.read(descriptor, 1 << 16)):
+            script += chunk
+    finally:
+        _replay(bytes(script), descriptor, reader, writer)
+    return bytes(script)
+
+
+def _replay(script: bytes, descriptor: int, reader: int, writer: int) -> None:
+    """Put a pipe that holds `script` in the descriptor's place. A file could fail on a full disk or a size limit."""
+    os.set_blocking(writer, False)
+    written = os.write(writer, script)
+    if written < len(script):
+        if child := os.fork():
+            os.waitpid(child, 0)
+        else:
+            _feed(script[written:], descriptor if len(script) > MAX_SCRIPT_BYTES else None, reader, writer)
+    os.close(writer)
+    os.dup2(reader, descriptor)
+    os.close(reader)
+
+
+def _feed(rest: bytes, unread: int | None, reader: int, writer: int) -> None:
+    """Write what the pipe cannot hold, from a grandchild so that sbatch inherits no child. Never returns."""
+    try:
+        if os.fork() == 0:
+            os.close(reader)
+            os.closerange(1, 3)
+            os.set_blocking(writer, True)
+            with os.fdopen(writer, "wb") as pipe:
+                pipe.write(rest)
+                while unread is not None and (chunk := os.read(unread, 1 << 16)):
+                    pipe.write(chunk)
+    finally:
+        os._exit(0)

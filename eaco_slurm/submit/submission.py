@@ -1,0 +1,66 @@
+"""Decides what sbatch is given: the user's words with a marker, or the user's words alone."""
+
+import os
+import re
+from typing import NamedTuple
+
+from eaco_slurm.api.marker import PREFIX, Marker
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Settings
+from eaco_slurm.submit import choices, forecast, request, signature
+from eaco_slurm.submit.options import CommandLine
+from eaco_slurm.submit.script import acceptable
+
+
+class Submission(NamedTuple):
+    arguments: list[str]
+    note: str = ""  # for a terminal
+    fresh_log: bool = False
+
+
+def prepare(
+    line: CommandLine, script: bytes | None, chosen: choices.Choices, settings: Settings, terminal: bool
+) -> Submission:
+    plain = Submission(line.for_sbatch())
+    if script is None or not acceptable(script):
+        return plain
+    asked = request.read(line, script, os.environ)
+    if asked.obstacle:
+        return plain._replace(note=f"this job goes to sbatch as it is: {asked.obstacle}")
+    # sbatch -v lists every option that is set, and a program that reads that list must not find ours.
+    if not terminal and ("verbose" in line.values() or "SBATCH_DEBUG" in os.environ):
+        return plain
+    marker = _marker(line, script, chosen)
+    try:
+        answer = forecast.consult(settings, marker, asked)
+    except EacoError as error:
+        return plain._replace(note=f"this job goes to sbatch as it is: {error}")
+    may_restart = answer.acting and asked.gpus != 0 and not chosen.exclusive
+    fresh_log = may_restart and answer.truncates_logs and asked.log_is_truncated
+    added = [f"--extra={_extra(asked.extra, marker)}", *["--open-mode=append"] * fresh_log]
+    note = f"this job {forecast.summary(answer, marker, asked)}" if terminal else ""
+    return Submission([*added, *line.for_sbatch(without="extra")], note, fresh_log)
+
+
+def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, settings: Settings) -> str:
+    if script is None:
+        raise EacoError(f"cannot read the script {(*line.operands, 'on stdin')[0]!r}")
+    if not acceptable(script):
+        raise EacoError("sbatch would refuse this script: it must start with #! and hold no NUL or DOS line break")
+    asked = request.read(line, script, os.environ)
+    if asked.obstacle:
+        return f"This job would go to sbatch as it is: {asked.obstacle}"
+    marker = _marker(line, script, chosen)
+    return forecast.explanation(forecast.consult(settings, marker, asked), marker, asked)
+
+
+def _marker(line: CommandLine, script: bytes, chosen: choices.Choices) -> Marker:
+    exact, workload = signature.digests_of_command(script, line, chosen.tag, os.environ)
+    return Marker(exact, workload, chosen.tag, chosen.max_slowdown, chosen.exclusive, chosen.checkpoint_signal)
+
+
+def _extra(own: str, marker: Marker) -> str:
+    """The user's text and then the marker, in place of any that a resubmitted command line carries."""
+    if PREFIX in own:
+        own = re.sub(rf" {PREFIX}\S*", "", " " + own)[1:]
+    return f"{own} {marker.word()}" if own else marker.word()
