@@ -1,0 +1,61 @@
+"""The `gpu-emulator` command."""
+
+import argparse
+import json
+import sys
+
+from gpu_emulator.link import Message, connect, state_folder
+from gpu_emulator.server import Server
+
+MAX_GPUS = 64  # as in nvml.c
+FAULTS = {
+    "lose": "make every NVML call on the GPU fail with GpuIsLost",
+    "reset-energy": "set its energy counter to zero",
+    "mig": "show MIG as on",
+    "exclusive": "show the exclusive-process compute mode",
+    "no-energy": "take away its energy counter",
+    "no-process-memory": "hide each process's memory",
+    "no-process-util": "refuse per-process utilisation",
+    "garbage-util": "give impossible per-process utilisation",
+}
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.command == "serve":
+        minors = options.order or list(range(options.gpus))
+        if not 0 < options.gpus <= MAX_GPUS or sorted(minors) != list(range(options.gpus)):
+            parser.error(f"--gpus must be from 1 to {MAX_GPUS}, and --order must name each GPU once")
+        Server(minors, state_folder()).serve()
+    elif options.command == "show":
+        print(json.dumps(_ask("show", []), indent=2))
+    else:
+        _ask(options.command, [options.gpu] if options.command in FAULTS else [])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpu-emulator", description="Emulated V100 GPUs, and their faults.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    serve = commands.add_parser("serve", help="run this node's GPUs until killed")
+    serve.add_argument("--gpus", type=int, default=4)
+    serve.add_argument("--order", type=numbers, help="minor numbers in NVML's order, such as 2,0,3,1")
+    commands.add_parser("show", help="print each GPU's true energy and processes as JSON")
+    commands.add_parser("heal", help="end every fault")
+    for name, effect in FAULTS.items():
+        commands.add_parser(name, help=effect).add_argument("gpu", help="its minor number or UUID")
+    return parser
+
+
+def numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def _ask(command: str, gpus: list[str]) -> Message:
+    link = connect()
+    link.send(do=command, gpus=gpus)
+    while not (replies := link.receive()):
+        pass
+    if "error" in replies[0]:
+        sys.exit(f"gpu-emulator: {replies[0]['error']}")
+    return replies[0]

@@ -1,0 +1,55 @@
+"""A training process's side of the emulated GPUs."""
+
+import select
+import time
+from typing import Any
+
+from gpu_emulator.link import Message, connect
+
+
+class CudaError(Exception):
+    pass
+
+
+class OutOfMemory(CudaError):
+    pass
+
+
+class Device:
+    def __init__(self, workload: str, gpus: list[str]) -> None:
+        self._link = connect()
+        self._pace: Message = {"at_s": 0.0, "work_s": 0.0, "speed": 0.0}
+        self._demand: tuple[int, bool] | None = None
+        reply = self._ask(do="attach", workload=workload, gpus=gpus)
+        if "error" in reply:
+            raise CudaError(f"CUDA error: invalid device ordinal: {reply['error']}")
+        self.uuids: list[str] = reply["uuids"]
+
+    def demand(self, memory_mib: int, bully: bool) -> None:
+        """Train from now on with this much memory on each GPU."""
+        if (memory_mib, bully) != self._demand:
+            self._demand = memory_mib, bully
+            if error := self._ask(do="train", memory_mib=memory_mib, bully=bully).get("error"):
+                raise OutOfMemory(f"CUDA out of memory. {error}")
+
+    def work_s(self) -> float:
+        """Solo seconds of work so far. They come from the clock, so a busy CPU slows nobody."""
+        now_s = time.monotonic()  # first, or a SIGSTOP after the last message would count as work
+        while select.select([self._link.socket], [], [], 0)[0]:
+            self._replies()
+        return float(self._pace["work_s"] + self._pace["speed"] * max(0, now_s - self._pace["at_s"]))
+
+    def _ask(self, **request: Any) -> Message:
+        self._link.send(**request)
+        while not (replies := self._replies()):
+            pass
+        return replies[0]
+
+    def _replies(self) -> list[Message]:
+        replies = []
+        for message in self._link.receive():
+            if "speed" in message:
+                self._pace = message
+            else:
+                replies.append(message)
+        return replies

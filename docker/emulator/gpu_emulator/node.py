@@ -1,0 +1,72 @@
+"""One node's GPUs and the processes on them. Between two changes, work and energy grow linearly."""
+
+import uuid
+from dataclasses import dataclass, field
+
+from gpu_emulator import physics
+
+
+@dataclass(eq=False)
+class Gpu:
+    minor: int
+    uuid: str
+    energy_j: float = 0.0
+    counter_zero_j: float = 0.0  # the true energy when the driver's counter was last reset
+    resets: int = 0
+    power_w: float = physics.IDLE_W
+    faults: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Process:
+    pid: int
+    workload: str
+    gpus: list[Gpu]
+    memory_mib: int = 0  # on each of its GPUs
+    training: bool = False
+    bully: bool = False
+    stopped: bool = False
+    work_s: float = 0.0
+    speed: float = 0.0
+
+    @property
+    def util_pct(self) -> float:
+        return physics.WORKLOADS[self.workload].util_pct * self.speed
+
+
+class Node:
+    def __init__(self, host: str, minors: list[int], now_s: float) -> None:
+        """`minors` lists the GPUs in NVML's order."""
+        self.gpus = [Gpu(minor, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{minor}.{host}')}") for minor in minors]
+        self.processes: list[Process] = []
+        self.at_s = now_s
+
+    def find(self, name: str) -> Gpu:
+        for gpu in self.gpus:
+            if name in (str(gpu.minor), gpu.uuid):
+                return gpu
+        raise LookupError(f"this node has no GPU {name!r}")
+
+    def on(self, gpu: Gpu) -> list[Process]:
+        return [process for process in self.processes if gpu in process.gpus]
+
+    def free_mib(self, gpu: Gpu) -> int:
+        return physics.MEMORY_MIB - sum(process.memory_mib for process in self.on(gpu))
+
+    def advance(self, now_s: float) -> None:
+        """Call before any change."""
+        elapsed_s, self.at_s = now_s - self.at_s, now_s
+        for gpu in self.gpus:
+            gpu.energy_j += gpu.power_w * elapsed_s
+        for process in self.processes:
+            process.work_s += process.speed * elapsed_s
+
+    def settle(self) -> None:
+        """Call after any change."""
+        for process in self.processes:
+            process.speed = 1.0 if process.training and not process.stopped else 0.0
+        for gpu in self.gpus:
+            running = [process for process in self.on(gpu) if process.speed]
+            speeds, gpu.power_w = physics.share([p.workload for p in running], [p.bully for p in running])
+            for process, speed in zip(running, speeds, strict=True):
+                process.speed = min(process.speed, speed)

@@ -1,0 +1,24 @@
+"""The files from which nvml.c answers: `count`, and for each NVML index a line for the GPU and one per process."""
+
+from pathlib import Path
+
+from gpu_emulator import physics
+from gpu_emulator.node import Node
+
+
+def publish(node: Node, folder: Path) -> None:
+    for index, gpu in enumerate(node.gpus):
+        counter_j, faults = gpu.energy_j - gpu.counter_zero_j, ",".join(gpu.faults) or "-"
+        lines = [
+            f"{gpu.uuid} {gpu.minor} {physics.MEMORY_MIB} {node.at_s} {counter_j} {gpu.power_w} {gpu.resets} {faults}",
+            *(f"{process.pid} {process.memory_mib} {process.util_pct}" for process in node.on(gpu)),
+        ]
+        _replace(folder / f"gpu{index}", "\n".join(lines))
+    _replace(folder / "count", str(len(node.gpus)))
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_suffix(".new")
+    draft.write_text(text + "\n")
+    draft.chmod(0o644)
+    draft.replace(path)

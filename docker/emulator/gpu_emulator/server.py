@@ -1,0 +1,141 @@
+"""The emulated driver: admits processes, tells each its pace, and publishes what NVML shows."""
+
+import selectors
+import socket
+import struct
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from gpu_emulator import nvml_files
+from gpu_emulator.link import Link, Message
+from gpu_emulator.node import Gpu, Node, Process
+
+POLL_S = 0.05  # only a parent is told of SIGSTOP and SIGCONT, so look for them
+CONTEXT_MIB = 300
+
+
+class Server:
+    def __init__(self, minors: list[int], folder: Path) -> None:
+        self._node = Node(socket.gethostname(), minors, time.monotonic())
+        self._folder = folder
+        self._processes: dict[Link, Process] = {}
+        self._selector = selectors.DefaultSelector()
+
+    def serve(self) -> None:
+        listener = self._listen()
+        while True:
+            events = self._selector.select(POLL_S if self._processes else None)
+            self._node.advance(time.monotonic())
+            replies: list[tuple[Link, Message]] = []
+            for key, _ in events:
+                if key.data:
+                    replies += [(key.data, reply) for reply in self._hear(key.data)]
+                else:
+                    link = Link(listener.accept()[0])
+                    self._selector.register(link.socket, selectors.EVENT_READ, link)
+            if self._notice_signals() or events:
+                self._announce(replies)
+
+    def _listen(self) -> socket.socket:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        nvml_files.publish(self._node, self._folder)
+        path = self._folder / "socket"
+        path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(path))
+        path.chmod(0o666)
+        listener.listen()
+        self._selector.register(listener, selectors.EVENT_READ)
+        return listener
+
+    def _notice_signals(self) -> bool:
+        changed = [process for process in self._node.processes if process.stopped != _is_stopped(process.pid)]
+        for process in changed:
+            process.stopped = not process.stopped
+        return bool(changed)
+
+    def _announce(self, replies: list[tuple[Link, Message]]) -> None:
+        """Replies go out last, so that whoever has one finds the change in NVML."""
+        before = {link: process.speed for link, process in self._processes.items()}
+        self._node.settle()
+        nvml_files.publish(self._node, self._folder)
+        paces = [
+            (link, {"at_s": self._node.at_s, "work_s": process.work_s, "speed": process.speed})
+            for link, process in self._processes.items()
+            if process.speed != before[link]
+        ]
+        for link, message in paces + replies:
+            with suppress(OSError):  # its end of file comes next
+                link.send(**message)
+
+    def _hear(self, link: Link) -> list[Message]:
+        try:
+            return [self._answer(link, request) for request in link.receive()]
+        except (OSError, ValueError):
+            self._selector.unregister(link.socket)
+            link.socket.close()
+            if process := self._processes.pop(link, None):
+                self._node.processes.remove(process)
+            return []
+
+    def _answer(self, link: Link, request: Message) -> Message:
+        try:
+            gpus = [self._node.find(name) for name in request.get("gpus", ())]
+        except LookupError as error:
+            return {"error": str(error)}
+        match request["do"]:
+            case "attach":
+                return self._attach(link, request["workload"], gpus)
+            case "train":
+                return self._train(self._processes[link], request["memory_mib"], request["bully"])
+            case "show":
+                return {"gpus": [self._describe(gpu) for gpu in sorted(self._node.gpus, key=lambda gpu: gpu.minor)]}
+        for gpu in gpus or self._node.gpus:
+            _inject(request["do"], gpu)
+        return {}
+
+    def _attach(self, link: Link, workload: str, gpus: list[Gpu]) -> Message:
+        pid, _, _ = struct.unpack("3i", link.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        context_mib = min(CONTEXT_MIB, *map(self._node.free_mib, gpus))
+        self._processes[link] = Process(pid, workload, gpus, context_mib)
+        self._node.processes.append(self._processes[link])
+        return {"uuids": [gpu.uuid for gpu in gpus]}
+
+    def _train(self, process: Process, memory_mib: int, bully: bool) -> Message:
+        wanted_mib = memory_mib - process.memory_mib
+        for index, gpu in enumerate(process.gpus):
+            if wanted_mib > (free_mib := self._node.free_mib(gpu)):
+                return {"error": f"Tried to allocate {wanted_mib} MiB. GPU {index} has {free_mib} MiB free."}
+        process.memory_mib, process.bully, process.training = memory_mib, bully, True
+        return {}
+
+    def _describe(self, gpu: Gpu) -> Message:
+        shown = ("pid", "workload", "memory_mib", "util_pct", "speed", "work_s", "stopped")
+        return {
+            "minor": gpu.minor,
+            "index": self._node.gpus.index(gpu),
+            "uuid": gpu.uuid,
+            "energy_j": gpu.energy_j,
+            "power_w": gpu.power_w,
+            "faults": sorted(gpu.faults),
+            "processes": [{name: getattr(process, name) for name in shown} for process in self._node.on(gpu)],
+        }
+
+
+def _inject(fault: str, gpu: Gpu) -> None:
+    if fault == "heal":
+        gpu.faults.clear()
+    elif fault == "reset-energy":
+        gpu.counter_zero_j = gpu.energy_j
+        gpu.resets += 1
+    else:
+        gpu.faults.add(fault)
+
+
+def _is_stopped(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:  # noqa: PTH123 (twice as fast as through Path)
+            return stat.read(512).rpartition(b") ")[2].startswith((b"T", b"t"))
+    except OSError:
+        return False

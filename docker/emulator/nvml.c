@@ -1,0 +1,201 @@
+/* A stand-in for libnvidia-ml.so.1. It answers from the files that `gpu-emulator serve` publishes (see nvml_files.py).
+ * A device's handle is its NVML index plus one. */
+#include <limits.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7,
+       DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
+enum { MODE_DEFAULT = 0, MODE_EXCLUSIVE_PROCESS = 3 };
+enum { MAX_GPUS = 64, MAX_PROCESSES = 256, START_WAIT_MS = 10000 };
+#define MIB (1024ULL * 1024)
+
+typedef unsigned long long u64;
+typedef struct { u64 total, free, used; } Memory;
+typedef struct { unsigned version; u64 total, reserved, free, used; } MemoryV2;
+typedef struct { unsigned gpu, memory; } Utilization;
+typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } ProcessInfo;
+typedef struct { unsigned pid; u64 time_us; unsigned sm, memory, encoder, decoder; } ProcessSample;
+
+typedef struct {
+    char uuid[96], faults[256];
+    unsigned minor, resets, count;
+    double total_mib, at_s, energy_j, power_w;
+    struct { unsigned pid; double memory_mib, util_pct; } processes[MAX_PROCESSES];
+} Gpu;
+
+static const char *folder(void) {
+    const char *named = getenv("GPU_EMULATOR_STATE");
+    return named && *named ? named : "/var/lib/gpu-emulator";
+}
+
+static FILE *open_state(const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder(), name);
+    return fopen(path, "re");
+}
+
+static double seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static int has(const Gpu *gpu, const char *fault) { return strstr(gpu->faults, fault) != NULL; }
+
+static int load(uintptr_t handle, Gpu *gpu) {
+    char name[32];
+    snprintf(name, sizeof name, "gpu%u", (unsigned)handle - 1);
+    FILE *file = handle - 1 < MAX_GPUS ? open_state(name) : NULL;
+    if (!file) return INVALID_ARGUMENT;
+    int fields = fscanf(file, "%95s %u %lf %lf %lf %lf %u %255s", gpu->uuid, &gpu->minor, &gpu->total_mib, &gpu->at_s,
+                        &gpu->energy_j, &gpu->power_w, &gpu->resets, gpu->faults);
+    for (gpu->count = 0; gpu->count < MAX_PROCESSES; gpu->count++) {
+        __auto_type process = &gpu->processes[gpu->count];
+        if (fscanf(file, "%u %lf %lf", &process->pid, &process->memory_mib, &process->util_pct) != 3) break;
+    }
+    fclose(file);
+    return fields != 8 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
+}
+
+/* Declares `gpu`, or returns the reason why it cannot be read. */
+#define LOAD(handle) \
+    Gpu gpu; \
+    do { int status = load(handle, &gpu); if (status) return status; } while (0)
+
+static int copy(char *to, unsigned size, const char *text) {
+    return (unsigned)snprintf(to, size, "%s", text) < size ? SUCCESS : INSUFFICIENT_SIZE;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    FILE *file = open_state("count");
+    if (!file) return DRIVER_NOT_LOADED;
+    int fields = fscanf(file, "%u", count);
+    fclose(file);
+    return fields == 1 ? SUCCESS : DRIVER_NOT_LOADED;
+}
+
+/* A container starts the server and its clients together, so where the folder exists, wait for the server. */
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    unsigned count;
+    for (int waited_ms = 0; nvmlDeviceGetCount_v2(&count); waited_ms += 20) {
+        if (waited_ms >= START_WAIT_MS || access(folder(), F_OK)) return DRIVER_NOT_LOADED;
+        usleep(20000);
+    }
+    return SUCCESS;
+}
+
+int nvmlShutdown(void) { return SUCCESS; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *handle) {
+    LOAD(index + 1);
+    *handle = index + 1;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetUUID(uintptr_t handle, char *uuid, unsigned size) {
+    LOAD(handle);
+    return copy(uuid, size, gpu.uuid);
+}
+
+int nvmlDeviceGetName(uintptr_t handle, char *name, unsigned size) {
+    LOAD(handle);
+    return copy(name, size, "Tesla V100-SXM2-32GB");
+}
+
+int nvmlDeviceGetMinorNumber(uintptr_t handle, unsigned *minor) {
+    LOAD(handle);
+    *minor = gpu.minor;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo(uintptr_t handle, Memory *memory) {
+    LOAD(handle);
+    *memory = (Memory){.total = gpu.total_mib * MIB};
+    for (unsigned i = 0; i < gpu.count; i++) memory->used += gpu.processes[i].memory_mib * MIB;
+    memory->free = memory->total - memory->used;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, MemoryV2 *memory) {
+    Memory plain;
+    int status = nvmlDeviceGetMemoryInfo(handle, &plain);
+    if (!status) *memory = (MemoryV2){memory->version, plain.total, 0, plain.free, plain.used};
+    return status;
+}
+
+int nvmlDeviceGetUtilizationRates(uintptr_t handle, Utilization *rates) {
+    LOAD(handle);
+    double sum_pct = 0;
+    for (unsigned i = 0; i < gpu.count; i++) sum_pct += gpu.processes[i].util_pct;
+    *rates = (Utilization){.gpu = sum_pct < 100 ? sum_pct + 0.5 : 100};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetPowerUsage(uintptr_t handle, unsigned *power_mw) {
+    LOAD(handle);
+    *power_mw = gpu.power_w * 1000 + 0.5;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetTotalEnergyConsumption(uintptr_t handle, u64 *energy_mj) {
+    static struct { unsigned resets; u64 energy_mj; } last[MAX_GPUS];
+    LOAD(handle);
+    if (has(&gpu, "no-energy")) return NOT_SUPPORTED;
+    *energy_mj = 1000 * (gpu.energy_j + gpu.power_w * (seconds(CLOCK_MONOTONIC) - gpu.at_s));
+    /* A reading taken just before a drop in power is published runs ahead. The next must not look like a reset. */
+    __auto_type before = &last[handle - 1];
+    if (before->resets == gpu.resets && *energy_mj < before->energy_mj) *energy_mj = before->energy_mj;
+    before->resets = gpu.resets;
+    before->energy_mj = *energy_mj;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, ProcessInfo *infos) {
+    LOAD(handle);
+    unsigned room = *count;
+    *count = gpu.count;
+    if (room < gpu.count) return INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < gpu.count; i++) {
+        u64 memory = has(&gpu, "no-process-memory") ? ULLONG_MAX : (u64)gpu.processes[i].memory_mib * MIB;
+        infos[i] = (ProcessInfo){gpu.processes[i].pid, memory, UINT_MAX, UINT_MAX};
+    }
+    return SUCCESS;
+}
+
+int nvmlDeviceGetProcessUtilization(uintptr_t handle, ProcessSample *samples, unsigned *count, u64 since_us) {
+    (void)since_us;
+    LOAD(handle);
+    if (has(&gpu, "mig") || has(&gpu, "no-process-util")) return NOT_SUPPORTED;
+    ProcessSample active[MAX_PROCESSES + 1];
+    unsigned found = 0, room = *count;
+    u64 now_us = seconds(CLOCK_REALTIME) * 1e6;
+    for (unsigned i = 0; i < gpu.count; i++) {
+        unsigned sm = has(&gpu, "garbage-util") ? 1843231 : gpu.processes[i].util_pct + 0.5;
+        if (sm) active[found++] = (ProcessSample){.pid = gpu.processes[i].pid, .time_us = now_us, .sm = sm};
+    }
+    if (has(&gpu, "garbage-util")) active[found++] = (ProcessSample){.pid = 0, .sm = 37};
+    *count = found;
+    if (!found) return NOT_FOUND;
+    if (!samples || room < found) return INSUFFICIENT_SIZE;
+    memcpy(samples, active, found * sizeof *active);
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMigMode(uintptr_t handle, unsigned *current, unsigned *pending) {
+    LOAD(handle);
+    if (!has(&gpu, "mig")) return NOT_SUPPORTED; /* as a V100 answers */
+    *current = *pending = 1;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeMode(uintptr_t handle, unsigned *mode) {
+    LOAD(handle);
+    *mode = has(&gpu, "exclusive") ? MODE_EXCLUSIVE_PROCESS : MODE_DEFAULT;
+    return SUCCESS;
+}
