@@ -12,6 +12,7 @@ from eaco_slurm.submit import directives, options
 _PREFIX = options.OWN_PREFIX + "-"
 # Those that scancel knows by name and a program can act on. CONT is EaCO's own, to end a pause.
 _SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ABRT", "ALRM", "URG", "XCPU")
+_NO_OPTIONS = ("EACO_CONFIG", "EACO_PROGRESS_FILE")
 _SWITCH = {"1": True, "yes": True, "true": True, "on": True, "0": False, "no": False, "false": False, "off": False}
 
 
@@ -34,10 +35,12 @@ def in_environment(environment: Mapping[str, str]) -> Chosen:
     known = {"EACO_" + field.upper(): field for field in Choices._fields}
     chosen: Chosen = {}
     for variable, text in environment.items():
-        if variable in known and text:
+        if not (variable.startswith("EACO_") and text) or variable in _NO_OPTIONS:
+            continue
+        if variable in known:
             chosen[known[variable]] = _value(known[variable], variable, text)
-        # Other EACO_* variables have other uses, so only a near miss is a mistake.
-        elif variable.startswith("EACO_") and text and (meant := _closest(variable[5:], 0.8)):
+        # A site may have EACO_* variables of its own, so only a near miss is a mistake.
+        elif meant := _closest(variable.removeprefix("EACO_"), 0.8):
             raise EacoError(f"unknown variable {variable!r}; did you mean EACO_{meant.upper()}?")
     return chosen
 

@@ -65,7 +65,9 @@ def telling_name(job_name: str) -> str:
         return ""
     name = re.sub(r"\.(sh|bash|sbatch|slurm|job|run|py)$", "", name)
     name = re.sub(
-        r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<![a-z])(seed|fold|run|job|v)[-_]?\d+|\dt\d", "", name
+        r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<![a-z])(seed|fold|run|job|v)[-_ ]?\d+(?![\da-z])|\dt\d",
+        "",
+        name,
     )
     # Digits that touch letters stay, as in resnet50 and 7b.
     name = "-".join(word for word in re.findall(r"[^\W_]+", name) if not word.isdigit())

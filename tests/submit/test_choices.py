@@ -1,0 +1,107 @@
+import pytest
+
+from eaco_slurm.api import marker
+from eaco_slurm.errors import EacoError
+from eaco_slurm.submit import choices, options
+
+
+def on_line(*words):
+    return choices.on_command_line(options.parse(words))
+
+
+def in_script(text):
+    return choices.in_script(f"#!/bin/sh\n{text}\n".encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "signal"), [("USR1", "USR1"), ("sigusr2", "USR2"), ("15", "TERM"), ("b:SIGINT", "B:INT")]
+)
+def test_signals_are_named_as_scancel_names_them(text, signal):
+    assert on_line("--eaco-checkpoint-signal", text) == {"checkpoint_signal": signal}
+
+
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [
+        *(("--eaco-max-slowdown", text) for text in ("", "0.9", "11", "-2", "nan", "inf", "1,2", "10%", "1_0")),
+        *(("--eaco-tag", text) for text in ("", " ", "a\nb", "\udcff", "é" * 51, "x" * 100_000)),
+        *(("--eaco-checkpoint-signal", text) for text in ("KILL", "SIGSTOP", "9", "19", "0", "B:", "USR1@60", "CONT")),
+        ("--eaco-exclusive", "maybe"),
+    ],
+    ids=lambda text: ascii(text[:30]),
+)
+def test_a_bad_value_is_refused_in_one_short_line_that_names_it(option, text):
+    with pytest.raises(EacoError, match=rf"^{option} must be [^\n]{{,300}}$") as refusal:
+        on_line(f"{option}={text}")
+    assert repr(text[:20])[1:-1] in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--eaco-tga", "x"], "'--eaco-tga'; did you mean --eaco-tag"),
+        (["--eaco_max_slowdown=2"], "did you mean --eaco-max-slowdown"),
+        (["--EACO-explain"], "did you mean --eaco-explain"),
+        (["--eaco-zzz"], "see --eaco-help"),
+        (["--eaco-tag"], "--eaco-tag needs a value"),
+        (["--eaco-tag", "--gres=gpu:1", "job.sh"], "--eaco-tag needs a value"),
+    ],
+)
+def test_a_misspelt_option_is_refused(words, message):
+    with pytest.raises(EacoError, match=message):
+        on_line(*words)
+
+
+def test_values_and_script_arguments_are_not_options():
+    assert on_line("--comment", "--eaco-bad", "-J", "--eaco-explain", "job.sh", "--eaco-tag") == {}
+
+
+def test_variables():
+    others = {"EACO_CONFIG": "x", "EACO_PROGRESS_FILE": "x", "EACO_CLUSTER_IS_UP": "1", "EACO_TAG": ""}
+    assert choices.in_environment(others | {"EACO_EXCLUSIVE": "Yes"}) == {"exclusive": True}
+    with pytest.raises(EacoError, match="EACO_MAX_SLOWDOWN must be"):
+        choices.in_environment({"EACO_MAX_SLOWDOWN": "0"})
+    with pytest.raises(EacoError, match="did you mean EACO_MAX_SLOWDOWN"):
+        choices.in_environment({"EACO_MAXSLOWDOWN": "2"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#EACO --eaco-tag='a b'",
+        '#EACO\t--tag "a b"  # why',
+        "#EACO --tag a\\ b\r",
+        "#EACO\xa0--tag\xa0'a b'",
+        "#EACO --tag old\n\n  # a comment\n#EACO\n#EACO --tag 'a b'",
+    ],
+)
+def test_spellings_of_a_directive(text):
+    assert in_script(text) == {"tag": "a b"}
+
+
+@pytest.mark.parametrize("text", ["##EACO --tag a", "# EACO --tag a", " #EACO --tag a", "#EACOS", "ls\n#EACO --tag a"])
+def test_directives_are_disabled_as_those_of_sbatch_are(text):
+    assert in_script(text) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\u2013tag=a", "two plain hyphens"),
+        ("tag=a", "'tag=a' is no option"),
+        ("--tag a b", "'b' is no option"),
+        ("-G1", "'-G1' is no option"),
+        ("--tag 'a", "unmatched '"),
+        ("--gres=gpu:1", "unknown option"),
+        ("--max-slowdown=$X", "must be a number"),
+    ],
+)
+def test_a_bad_directive_is_refused_with_its_line(text, cause):
+    with pytest.raises(EacoError, match=f"line 3: .*{cause}"):
+        in_script(f"#SBATCH -G1\n#EACO {text}")
+
+
+def test_the_largest_choices_fit_in_a_marker():
+    chosen = on_line("--eaco-tag", "%" * 100, "--eaco-max-slowdown=1." + "3" * 999, "--eaco-checkpoint-signal=B:USR1")
+    largest = marker.Marker("f" * 32, "f" * 32, exclusive=True, **chosen)
+    assert marker.find(largest.word()) == largest

@@ -1,0 +1,173 @@
+"""What sbatch is given, and what a terminal is told."""
+
+import os
+
+import pytest
+
+from eaco_slurm.api import munge
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Daemon, Settings, Submit
+from eaco_slurm.submit import options, request, submission
+from eaco_slurm.submit.choices import Choices
+
+
+def script(header):
+    return f"#!/bin/sh\n{header}\ntrain\n".encode()
+
+
+def parse(words):
+    return options.parse(words.split() if isinstance(words, str) else words, lambda word: word == "job.sh")
+
+
+@pytest.fixture
+def prepare(daemon, monkeypatch):
+    monkeypatch.setattr(munge, "sign", lambda *request: "signed")
+    settings = Settings(daemon=Daemon(host="127.0.0.1", port=daemon.server_port), submit=Submit(timeout_s=20))
+
+    def prepare(words="-G1 job.sh", header="", environment=None, terminal=True, **chosen):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", environment or {})
+            return submission.prepare(parse(words), script(header), Choices(**chosen), settings, terminal)
+
+    return prepare
+
+
+@pytest.mark.parametrize(
+    ("words", "header", "kept"),
+    [
+        ("job.sh", "", ""),
+        ("--extra mine job.sh", "", "mine "),
+        ("--extra=old --extra=new job.sh", "#SBATCH --extra=script", "new "),
+        ("job.sh", "#SBATCH --extra='a  \"b\"' # why", 'a  "b" '),
+        ("--extra= job.sh", "#SBATCH --extra=script", ""),
+        ("job.sh", "true\n#SBATCH --extra=late", ""),
+        ("--wrap=x", "#SBATCH --extra=inside", ""),
+        (["--extra=a eaco-job:exact=1&workload=2 b", "job.sh"], "", "a b "),
+        ("--extra=eaco-job:exact=1 job.sh", "", ""),
+        ("--extra=not-eaco-job:x job.sh", "", "not-eaco-job:x "),
+    ],
+)
+def test_the_marker_follows_the_users_own_extra(prepare, words, header, kept):
+    extra, script_or_wrap = prepare(words, header).arguments
+    assert extra.startswith(f"--extra={kept}eaco-job:exact=")
+    assert extra.count("exact=") == 1
+    assert script_or_wrap in ("job.sh", "--wrap=x")
+
+
+@pytest.mark.parametrize(
+    ("words", "header", "environment"),
+    [
+        ("-Mfar job.sh", "", {}),
+        ("--cluster far job.sh", "", {}),
+        ("job.sh", "#SBATCH --clusters=far", {}),
+        ("job.sh", "", {"SLURM_CLUSTERS": "far"}),
+        ("--test --extra=mine job.sh", "", {}),
+        ("-G1 : -G2 job.sh", "", {}),
+        ("job.sh", "#SBATCH -G1\n#SBATCH hetjob\n#SBATCH -G2", {}),
+        ("--x11 job.sh", "", {}),
+        ("--gpu=1 job.sh", "", {}),
+        ("-Z job.sh", "", {}),
+        ("--time", "", {}),
+        ("job.sh", "#SBATCH --comment='open", {}),
+        ("job.sh", "#SBATCH \u2013gres=gpu:1", {}),
+        pytest.param("job.sh", "#\n" * 40_000 + "#SBATCH --extra=unseen", {}, id="endless header"),
+    ],
+)
+def test_jobs_that_go_unmarked(prepare, daemon, words, header, environment):
+    plan = prepare(words, header, environment)
+    assert (plan.arguments, daemon.questions) == (words.split(), [])
+    assert "goes to sbatch as it is" in plan.note
+
+
+@pytest.mark.parametrize("words", ["--container-image=a.sqsh job.sh", "--new value job.sh", "--new -G1 job.sh"])
+def test_unknown_options_that_leave_no_doubt_are_marked(prepare, words):
+    marker, *rest = prepare(words).arguments
+    assert marker.startswith("--extra=eaco-job:")
+    assert rest == words.split()
+
+
+def test_verbose_output_shows_the_marker_only_to_a_terminal(prepare):
+    assert prepare("-Hv job.sh", terminal=False).arguments == ["-Hv", "job.sh"]
+    assert prepare("job.sh", environment={"SBATCH_DEBUG": "1"}, terminal=False).arguments == ["job.sh"]
+    assert prepare("-v job.sh").arguments[0].startswith("--extra=")
+
+
+def test_an_own_option_on_an_sbatch_line_is_refused(prepare):
+    with pytest.raises(EacoError, match=r"--eaco-tag.*#EACO"):
+        prepare(header="#SBATCH --eaco-tag x")
+
+
+@pytest.mark.parametrize(
+    ("job", "answer", "appends"),
+    [
+        ({}, {}, True),
+        ({"words": "-G1 --requeue job.sh", "header": "#SBATCH --no-requeue"}, {}, True),
+        ({"words": "--gpus-per-socket 1 job.sh"}, {}, True),
+        ({}, {"acting": False}, False),
+        ({}, {"truncates_logs": False}, False),
+        ({"words": "job.sh"}, {}, False),
+        ({"words": "-G1 --no-req job.sh"}, {}, False),
+        ({"header": "#SBATCH --open-mode truncate"}, {}, False),
+        ({"environment": {"SBATCH_OPEN_MODE": "append"}}, {}, False),
+        ({"environment": {"SBATCH_NO_REQUEUE": ""}}, {}, False),
+        ({"exclusive": True}, {}, False),
+    ],
+)
+def test_only_a_log_that_a_restart_would_lose_is_appended_to(prepare, daemon, job, answer, appends):
+    daemon.answer |= {"truncates_logs": True} | answer
+    plan = prepare(**job)
+    assert plan.arguments[0].startswith("--extra=")
+    assert ("--open-mode=append" in plan.arguments, plan.fresh_log) == (appends, appends)
+
+
+def test_the_note_says_why_a_job_runs_alone(prepare, daemon):
+    assert "asks for no GPUs" in prepare("job.sh").note
+    assert "--eaco-exclusive" in prepare(exclusive=True).note
+    daemon.answer["forecast"] = {"match": "none", "runs": 0, "shares": False, "reason": "it is new", "runtime_s": None}
+    assert prepare().note == "this job is expected to start alone: it is new"
+    daemon.answer |= {"acting": False, "why_not": "sharing is paused"}
+    assert prepare().note.endswith("sharing is paused")
+
+
+def test_a_refusing_daemon_means_plain_sbatch(prepare, daemon):
+    daemon.status, daemon.answer = 409, {"error": "this Slurm has no --extra"}
+    plan = prepare("--extra mine --eaco-tag t job.sh")
+    assert plan.arguments == ["--extra", "mine", "job.sh"]
+    assert plan.note.endswith("this Slurm has no --extra")
+
+
+@pytest.mark.parametrize(
+    ("words", "gpus"),
+    [
+        ("", 0),
+        ("--gres=gpu:0", 0),
+        ("--gres=nic:2", 0),
+        ("--gres gpu", 1),
+        ("--gres=gpu:v100", 1),
+        ("--gres=nic:1,gres/gpu:v100:2 -N3", 6),
+        ("--gres=gpu:1 -N2-4", None),
+        ("--gpus-per-node=v100:4 --nodes 2", 8),
+        ("-Gv100:3 -N2", 3),
+        ("--gpus-per-task=2 -n3", 6),
+        ("--tres-per-task=cpu=4,gres/gpu=1 --ntasks-per-node=2 -N2", 4),
+        ("--ntasks-per-gpu=2 -n4", 2),
+        ("--gpus=$N", None),
+    ],
+)
+def test_counts_gpus(words, gpus):
+    assert request.read(parse(words), script(""), {}).gpus == gpus
+
+
+@pytest.mark.parametrize(
+    ("words", "header", "environment", "name"),
+    [
+        ("", "", {}, "sbatch"),
+        ("--wrap x", "", {}, "wrap"),
+        ("jobs/a.sh", "", {}, "a.sh"),
+        ("a.sh", '#SBATCH --job-name="fold 3 #b"', {}, "fold 3 #b"),
+        ("a.sh", "#SBATCH -Jscript", {"SBATCH_JOB_NAME": "variable"}, "variable"),
+        ("-J line a.sh", "#SBATCH -Jscript", {"SBATCH_JOB_NAME": "variable"}, "line"),
+    ],
+)
+def test_names_the_job_as_sbatch_does(words, header, environment, name):
+    assert request.read(parse(words), script(header), environment).name == name
