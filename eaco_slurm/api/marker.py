@@ -13,6 +13,11 @@ PREFIX = "eaco-job:"
 MAX_MARKER_BYTES = 1024  # job_submit.lua holds the same limit
 MAX_TAG_BYTES = 100
 MAX_SLOWDOWN = 10.0
+NO_LEASE = {
+    "observing": "EaCO was not placing jobs when it was submitted",
+    "deadline": "its --deadline leaves no time to wait for a placement",
+    "srun": "its script gives srun CPUs, memory or tasks per GPU, which Slurm cannot do on shards",
+}
 _WORD = re.compile(rf"(?:^| ){PREFIX}(\S*)")
 
 
@@ -23,6 +28,7 @@ class Marker(NamedTuple):
     max_slowdown: float | None = None
     exclusive: bool = False
     checkpoint_signal: str = ""  # as `scancel --signal` names it, after `B:` if it is for the batch shell alone
+    no_lease: str = ""  # a key of NO_LEASE: why the job must run as submitted, with no wait for the daemon
 
     def word(self) -> str:
         chosen = {key: value for key, value in self._asdict().items() if value}
@@ -46,7 +52,9 @@ def find(text: str) -> Marker | None:
     if (
         (budget is not None and not 1 <= budget <= MAX_SLOWDOWN)
         or not re.fullmatch(r"((B:)?[A-Z][A-Z0-9]{1,7})?", signal)
+        or values.get("no_lease", "") not in ("", *NO_LEASE)
         or not all(re.fullmatch(r"[0-9a-f]{1,64}", digest) for digest in digests)
     ):
         raise EacoError("its marker is malformed")
-    return Marker(*digests, values.get("tag", "").replace("\0", ""), budget, "exclusive" in values, signal)
+    tag = values.get("tag", "").replace("\0", "")
+    return Marker(*digests, tag, budget, "exclusive" in values, signal, values.get("no_lease", ""))

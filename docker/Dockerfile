@@ -1,0 +1,35 @@
+# One image for every host of the test cluster. `docker/cluster` prepares the build context and the base.
+ARG BASE
+FROM $BASE
+ARG DEBIAN_FRONTEND=noninteractive
+
+# The building machine's certificates and package settings, if it has any.
+COPY host/ /
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends \
+        bsdutils ca-certificates gcc libc6-dev make mariadb-server munge postgresql procps python3-tqdm python3-venv \
+        runit slurm-client slurm-wlm-mysql-plugin slurmctld slurmd slurmdbd \
+    && apt-get clean
+
+# slurmdbd dies at start with client error 5027 under libmariadb3 11.8.9, so it alone gets Debian 12's.
+RUN mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1) \
+    && echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm main" > /tmp/old.list \
+    && set -- -o Dir::Etc::SourceList=/tmp/old.list -o Dir::Etc::SourceParts=- \
+    && apt-get "$@" update && cd /tmp && apt-get "$@" download libmariadb3/bookworm \
+    && dpkg-deb -x libmariadb3_*.deb /opt/mariadb-10 && rm -rf /tmp/* /var/lib/apt/lists/*
+
+COPY requirements.txt /tmp/
+RUN python3 -m venv /opt/eaco && /opt/eaco/bin/pip install --no-cache-dir -r /tmp/requirements.txt
+
+RUN useradd -m -s /bin/bash -u 1001 user1 && useradd -m -s /bin/bash -u 1002 user2 \
+    && install -d -o slurm /var/lib/eaco /var/spool/slurmctld /var/lib/power && install -d -o munge /run/munge
+
+COPY source/docker/emulator /opt/emulator
+RUN make -C /opt/emulator install
+
+COPY source /opt/source
+RUN /opt/eaco/bin/pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
+    && sh /opt/source/docker/set-up.sh
+
+ENV LANG=C.UTF-8
+ENTRYPOINT ["start-services"]

@@ -1,0 +1,54 @@
+# Start it with `docker/cluster up`, which builds the image. A host's command lists its services, under runit.
+x-host: &host
+  image: eaco-slurm-test
+  init: true
+  stop_grace_period: 2s
+  volumes:
+    - home:/home
+    - power:/var/lib/power
+
+x-node: &node
+  <<: *host
+  command: [munge, gpus, slurmd, agent]
+
+services:
+  controller:
+    <<: *host
+    container_name: eaco-controller
+    hostname: controller
+    command: [munge, slurmctld, release-timer]
+  accounting:
+    <<: *host
+    container_name: eaco-accounting
+    hostname: accounting
+    command: [munge, mariadb, slurmdbd]
+  daemon:
+    <<: *host
+    container_name: eaco-daemon
+    hostname: daemon
+    command: [munge, daemon]
+  login:
+    <<: *host
+    container_name: eaco-login
+    hostname: login
+    command: [munge]
+  node1:
+    <<: *node
+    container_name: eaco-node1
+    hostname: node1
+  node2:
+    <<: *node
+    container_name: eaco-node2
+    hostname: node2
+  node3:
+    <<: *node
+    container_name: eaco-node3
+    hostname: node3
+
+networks:
+  default:
+    internal: true
+
+volumes:
+  home:
+  power:

@@ -1,0 +1,1 @@
+dofile("/etc/eaco/cli_filter.lua").models = { "v100" }

@@ -1,0 +1,120 @@
+-- EaCO's part of a cli_filter plugin: it lets `srun` ask for GPUs inside a job that holds them as shards.
+-- Use this file as the site's cli_filter.lua, or add it to an existing one:
+--
+--     local eaco = dofile("/etc/eaco/cli_filter.lua")   -- before the site's own functions
+--     eaco.models = { "v100", "a100" }
+--
+-- and end slurm_cli_pre_submit with `return eaco.pre_submit(options, offset)`.
+
+local eaco = {
+    models = {}, -- as in job_submit.lua
+}
+
+local function given(options, name)
+    local value = options[name]
+    return value ~= "" and value ~= "unset" and value or nil
+end
+
+-- A step's `gpu:v100:1` becomes `gpu:1`: its job is on such nodes already.
+local function drop_models(options)
+    for _, model in ipairs(eaco.models) do
+        local name = model:gsub("%p", "%%%0")
+        for _, option in ipairs({ "gres", "tres-per-task" }) do
+            local mapped, count = ((given(options, option) or "") .. ","):gsub("(gpu):" .. name .. "([:=,])", "%1%2")
+            if count > 0 then
+                options[option] = mapped:sub(1, -2)
+            end
+        end
+        for _, option in ipairs({ "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket" }) do
+            local count = (given(options, option) or ""):match("^" .. name .. ":(%d+)$")
+            if count then
+                options[option] = count
+            end
+        end
+    end
+end
+
+-- Clears an option and returns the count that it held.
+local function take(options, name)
+    local count = tonumber((given(options, name) or ""):match("(%d+)$") or "")
+    if count then
+        options[name] = ""
+    end
+    return count
+end
+
+local function without_gpus(list)
+    local kept, count = {}, nil
+    for item in string.gmatch(list or "", "[^,]+") do
+        local rest = item:gsub("^gres[/:]", ""):match("^gpu(.*)$")
+        if rest and (rest == "" or rest:find("^[:=]")) then
+            count = tonumber(rest:match("[:=](%d+)$") or "1")
+        else
+            table.insert(kept, item)
+        end
+    end
+    return kept, count
+end
+
+-- Slurm cannot bind shards as it binds GPUs, and trying hides them all. The task prolog binds instead.
+local function move_binding(options, per_task)
+    local binding = (given(options, "tres-bind") or ""):match("gres/gpu:([^+]*)")
+    if binding then
+        options["tres-bind"] = "gres/shard:none"
+    end
+    binding = binding or (per_task and "per_task:" .. per_task)
+    if binding then
+        local exported = given(options, "export") or "ALL"
+        local setting = "SLURM_EACO_GPU_BIND=" .. binding:gsub("^verbose,?", ""):gsub(",", "+")
+        options["export"] = exported:upper() == "NONE" and setting or exported .. "," .. setting
+    end
+end
+
+local function use_shards(options)
+    local gres, per_node = without_gpus(given(options, "gres"))
+    local tres, per_task = without_gpus(given(options, "tres-per-task"))
+    if per_task then
+        options["tres-per-task"] = table.concat(tres, ",")
+    end
+    per_task = take(options, "gpus-per-task") or per_task
+    local inherited = take(options, "gpus-per-node")
+    local total = take(options, "gpus")
+    take(options, "gpus-per-socket")
+    if given(options, "gres") == "none" then
+        return
+    end
+
+    local nodes = tonumber(options["nodes"]:match("^%d+") or "1")
+    local tasks = tonumber(options["ntasks"] or "1")
+    local asked = per_node or (total and math.ceil(total / nodes)) or inherited
+    asked = asked or (per_task and per_task * math.ceil(tasks / nodes))
+    if asked then
+        table.insert(gres, "shard:" .. asked)
+        options["gres"] = table.concat(gres, ",")
+    end
+    move_binding(options, per_task)
+end
+
+function eaco.pre_submit(options, _)
+    if options["type"] == "srun" and os.getenv("SLURM_JOB_ID") then
+        local ok, problem = pcall(function()
+            drop_models(options)
+            if os.getenv("SLURM_SHARDS_ON_NODE") then
+                use_shards(options)
+            end
+        end)
+        if not ok then
+            slurm.log_error("eaco: %s", tostring(problem))
+        end
+    end
+    return slurm.SUCCESS
+end
+
+local function nothing()
+    return slurm.SUCCESS
+end
+
+slurm_cli_setup_defaults = slurm_cli_setup_defaults or nothing
+slurm_cli_pre_submit = slurm_cli_pre_submit or eaco.pre_submit
+slurm_cli_post_submit = slurm_cli_post_submit or nothing
+return eaco
