@@ -56,7 +56,7 @@ class Restart:
 
     job: str
     reason: str
-    at_checkpoint: bool = False  # only once a checkpoint is confirmed
+    at_checkpoint: bool = False  # ask for a checkpoint first; false when one was just written, or none is needed
 
 
 Action = Place | Wait | Queue | Pause | Resume | Restart

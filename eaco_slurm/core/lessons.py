@@ -17,6 +17,8 @@ class Run:
     peak_memory_mib: float | None = None
     power_w: float | None = None  # above the GPU's idle draw
     speed: float | None = None
+    readings: int | None = None  # taken alone: the weight of `util_pct`, `power_w` and `speed`
+    time_limit_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

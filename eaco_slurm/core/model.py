@@ -10,7 +10,7 @@ class Gpu(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """What makes two jobs the same, from exact to loose. Every level is private to `user`; an empty one never matches."""
+    """What makes two jobs the same, from exact to loose. Each level is private to `user`; an empty one is no match."""
 
     user: str
     exact: str  # the same command but for seeds, paths, dates and indices: vouches for runtime
@@ -33,6 +33,7 @@ class Job:
     restartable: bool = True  # false: may host, never a guest
     checkpoints: bool = False  # declared how it checkpoints, so it can be moved after its trial
     checkpoints_on_request: bool = False  # writes one when asked, so a move need not wait for the next
+    checkpoint_s: float | None = None  # the work between checkpoints, where it is declared
 
     @property
     def gpus(self) -> int:
@@ -62,6 +63,8 @@ class Running:
     paused: bool = False
     leaving: bool = False  # a restart is under way
     nodes: frozenset[str] | None = None  # where it could run after a restart; None is anywhere
+    cpus: int = 0  # that it would need on each node after a restart
+    ram_mib: int = 0
 
 
 @dataclass(frozen=True, slots=True)

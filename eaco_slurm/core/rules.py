@@ -22,3 +22,29 @@ class Rules:
     restart_s: float = within(120.0, 0)
     sweep_wait_s: float = within(120.0, 0)
     max_pause_s: float = within(90.0, 1)
+    max_util_pct: float = within(80.0, 0, 100)
+    max_memory_pct: float = within(90.0, 0, 100)
+    memory_margin: float = within(1.05, 1, 2)
+    full_memory_pct: float = within(97.0, 50, 100)
+    alpha: float = within(0.9, 0, 1)
+    max_restarts: int = within(4, 1)
+    restart_every_s: float = within(21600.0, 1)
+    placement: str = field(default="energy", metadata={"choices": ("energy", "busiest")})
+    align_ends: bool = True
+    moves: bool = True
+    overdraft: float = within(2.5, 1, 10)
+
+    @property
+    def reserve_s(self) -> float:
+        """The slack kept back for what a job can lose before readings show it."""
+        return 2 * self.reading_s
+
+    @property
+    def undo_s(self) -> float:
+        """What a guest loses when its first readings end its trial."""
+        return self.warmup_s + 2 * self.reading_s + self.restart_s
+
+    @property
+    def stint_s(self) -> float:
+        """The stand-in for a long stretch of work whose length nobody knows."""
+        return 10 * self.trial_s

@@ -1,0 +1,125 @@
+"""Whether a guest may join the jobs on a GPU, and if not, why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eaco_slurm.core.interference import Interference
+from eaco_slurm.core.model import Node
+from eaco_slurm.core.outlook import Outlook, Outlooks, can_move, checkpoint_wait_s
+from eaco_slurm.core.tenant import Tenant
+
+CAUTION = 0.5  # standard deviations of the prediction
+TRIAL_MARGIN = 0.02  # what a trial's few readings cannot rule out, and a guest that cannot leave must have to spare
+WORTHWHILE = 0.5  # of the time in which a job earns a restart: the least stay that is worth one
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """What is predicted for a guest beside the hosts of a GPU."""
+
+    hosts: tuple[Tenant, ...]
+    slowdown: float
+    host_slowdowns: tuple[float, ...]
+    extra_w: float  # per GPU, beyond what the same work takes alone
+    load: float  # of the hosts: their share of the GPU's time or memory, whichever is more
+
+
+def why_no_guest(tenant: Tenant, outlook: Outlook) -> str | None:
+    """What keeps a job from being anybody's guest."""
+    if not tenant.job.shares:
+        return "it does not share"
+    if not tenant.job.restartable:
+        return "it cannot be requeued, so it is never a guest"
+    if tenant.util_pct is None:
+        return "the history does not know it, so it is measured alone"
+    if outlook.restarts_left < 1:
+        return "it has been restarted often enough"
+    if tenant.ledger.restarts and outlook.slack_s < tenant.rules.undo_s:
+        return "it has too little slack for another trial"
+    return None
+
+
+def why_no_host(tenants: Sequence[Tenant], node: Node) -> str | None:
+    """What keeps the jobs on a GPU from taking any guest."""
+    if len(tenants) >= node.shards:
+        return "all its shards are taken"
+    util_pct = peak_mib = 0.0
+    for tenant in tenants:
+        if not tenant.job.shares:
+            return "a job on it does not share"
+        if (own_pct := tenant.util_pct) is None:
+            return "a job on it is not measured yet"
+        if tenant.paused or tenant.leaving or tenant.ledger.evicted:
+            return "a job on it is paused or leaving"
+        util_pct += own_pct
+        peak_mib += tenant.peak_mib
+    rules = tenants[0].rules
+    if util_pct >= rules.max_util_pct:
+        return f"it is {util_pct:.0f}% busy, and the threshold is {rules.max_util_pct:g}%"
+    if (memory_pct := 100 * peak_mib / node.gpu_memory_mib) >= rules.max_memory_pct:
+        return f"its memory is {memory_pct:.0f}% taken, and the threshold is {rules.max_memory_pct:g}%"
+    return None
+
+
+def admit(
+    guest: Tenant, outlook: Outlook, hosts: tuple[Tenant, ...], node: Node, outlooks: Outlooks, model: Interference
+) -> Fit | str:
+    """The prediction for `guest` beside `hosts`, who can take one, or the reason that it may not join them."""
+    if any(host.job.circle != guest.job.circle for host in hosts):
+        return "its jobs belong to another circle"
+    hosts_mib = sum(host.peak_mib for host in hosts)
+    if (needed_mib := (hosts_mib + guest.peak_mib) * guest.rules.memory_margin) > node.gpu_memory_mib:
+        return f"the peaks and their margin need {needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
+    workloads = [host.workload for host in hosts]
+    if model.has_failed(guest.workload, workloads):
+        return "these workloads failed to share before"
+    hosts_pct = sum(host.util_pct or 0.0 for host in hosts)
+    predicted, power_w = model.predict([guest.workload, *workloads], hosts_pct + (guest.util_pct or 0.0), node.model)
+    if (likely := predicted[0].value) > outlook.ceiling:
+        return f"it would run {likely:.2f} times as long, which is beyond its budget"
+    members = guest, *hosts
+    views = outlook, *map(outlooks.of, hosts)
+    stays_s = _stays_s(guest, views)
+    for member, view, slowdown, stay_s in zip(members, views, predicted, stays_s, strict=True):
+        feared = slowdown.value + max(CAUTION * slowdown.error, 0.0 if can_move(guest) else TRIAL_MARGIN)
+        if member is not guest:
+            feared = max(feared, member.slowdown.value)
+        if reason := _why_unbearable(member, view, feared, stay_s, member is guest):
+            return reason
+    apart_w = sum(member.power_w / slowdown.value for member, slowdown in zip(members, predicted, strict=True))
+    return Fit(
+        hosts,
+        likely,
+        tuple(slowdown.value for slowdown in predicted[1:]),
+        0.0 if power_w is None else power_w - apart_w,
+        max(hosts_pct / 100, hosts_mib / node.gpu_memory_mib),
+    )
+
+
+def longest_overlaps_s(views: Sequence[Outlook]) -> list[float]:
+    """How long a guest, the first of `views`, and each of its hosts can be in that company at most."""
+    guest, *hosts = views
+    own_s = [min(guest.longest_s, host.longest_s) * guest.ceiling for host in hosts]
+    return [max(own_s), *own_s]
+
+
+def _stays_s(guest: Tenant, views: Sequence[Outlook]) -> list[float]:
+    overlaps_s = longest_overlaps_s(views)
+    if not can_move(guest):
+        return overlaps_s
+    worthwhile_s = max(WORTHWHILE * guest.rules.restart_every_s, 2 * checkpoint_wait_s(guest))
+    return [min(overlap_s, worthwhile_s) for overlap_s in overlaps_s]
+
+
+def _why_unbearable(member: Tenant, view: Outlook, slowdown: float, stay_s: float, is_guest: bool) -> str | None:
+    who, rules, job = "it" if is_guest else "a job on it", member.rules, member.job
+    if job.deadline_s is not None and job.time_limit_s is not None and view.latest_end_s > job.deadline_s:
+        return f"{who} could miss its deadline"
+    if view.spare_s < min(stay_s, view.needs_s) * (slowdown - 1):
+        return f"{who} could miss its deadline or run into its time limit"
+    if not is_guest and view.slack_s < 2 * rules.reserve_s:
+        return f"{who} has too little slack for a trial"
+    reserve_s = rules.reserve_s + (rules.restart_s if is_guest and can_move(member) else 0.0)
+    if slowdown > view.bearable(stay_s, reserve_s):
+        return f"{who} could run {slowdown:.2f} times as long, which is beyond its budget"
+    return None

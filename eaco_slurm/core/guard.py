@@ -1,0 +1,150 @@
+"""Keeps the promise: watches every guest, and before anyone's slack runs out pauses or restarts it."""
+
+from collections.abc import Callable, Iterator
+
+from eaco_slurm.core.actions import Pause, Restart, Resume
+from eaco_slurm.core.admission import longest_overlaps_s
+from eaco_slurm.core.outlook import Outlooks, at_checkpoint, can_move, checkpoint_wait_s, must_ask
+from eaco_slurm.core.roster import Roster
+from eaco_slurm.core.tenant import Tenant
+
+SURE = 2.5  # standard deviations that end a trial early
+SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
+EARLY = 1.5  # times the wait for the next checkpoint, that slack must last
+
+
+class Guard:
+    def __init__(self, roster: Roster, outlooks: Outlooks, record: Callable[[Tenant, bool], None]) -> None:
+        self._roster, self._outlooks, self._record = roster, outlooks, record
+        self._rules, self._now_s = outlooks.rules, outlooks.now_s
+
+    def actions(self) -> Iterator[Pause | Resume | Restart]:
+        for guest in self._roster.guests.values():
+            if self._now_s >= guest.review_s and not guest.leaving and (action := self._review(guest)):
+                guest.review_s = self._now_s
+                yield action
+
+    def _review(self, guest: Tenant) -> Pause | Resume | Restart | None:
+        hosts = [host for host in guest.hosts if not host.leaving]
+        guest.ledger.evicted = False  # a restart that was asked for has not begun
+        action = None
+        if hosts and guest.job.restartable:
+            action = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
+        if action:
+            guest.ledger.evicted = True
+            return action
+        self._plan_review(guest, hosts)
+        return self._pace(guest, hosts)
+
+    def _plan_review(self, guest: Tenant, hosts: list[Tenant]) -> None:
+        """Slack falls by at most a second a second. A reading or a change of company brings the review forward."""
+        guest.review_s = self._now_s
+        if hosts and not guest.paused and not self._in_trial(guest):
+            guest.review_s += min(map(self._room_s, (guest, *hosts))) / 2 - self._rules.trial_s
+
+    def _check_memory(self, guest: Tenant) -> Restart | None:
+        for tenants, gpu in self._roster.floor.shared_sets(guest).items():
+            node = self._roster.floor.nodes.get(gpu.node)
+            if node is None or tenants[-1] is not guest:
+                continue
+            used_pct = 100 * sum(tenant.ledger.memory.used_mib for tenant in tenants) / node.gpu_memory_mib
+            # Past the trial a restart throws real work away, and a GPU that is full but steady is in no danger.
+            growing = any((tenant.ledger.memory.grew_s or 0) > self._trial_end_s(guest) for tenant in tenants)
+            if used_pct >= self._rules.full_memory_pct and (growing or self._in_trial(guest)):
+                self._fail(guest)
+                return Restart(guest.job.id, f"its GPU's memory is {used_pct:.0f}% full")
+        return None
+
+    def _try(self, guest: Tenant, hosts: list[Tenant]) -> Restart | None:
+        """The trial: end it as soon as it has surely failed, and give the verdict while a restart is still cheap."""
+        if not self._in_trial(guest):
+            self._pass(guest)
+            return None
+        if any(not other.leaving for other in guest.guests):
+            return None  # the last to join goes first
+        last_call = self._is_last_call(guest)
+        if guest.ledger.judged and last_call:
+            return None
+        if reason := self._objection(guest, hosts, last_call):
+            self._fail(guest)
+            return Restart(guest.job.id, reason)
+        if any(member.util_pct is None for member in (guest, *hosts)):
+            return Restart(guest.job.id, "it or its host differs from its history, and must be measured alone")
+        if last_call:
+            self._pass(guest)
+        return None
+
+    def _objection(self, guest: Tenant, hosts: list[Tenant], last_call: bool) -> str | None:
+        members = guest, *hosts
+        views = [self._outlooks.of(member) for member in members]
+        for member, view, stay_s in zip(members, views, longest_overlaps_s(views), strict=True):
+            if member is not guest and self._room_s(member) < self._rules.reserve_s:
+                return "its host's slack is running out"
+            if member.stint.pace.count == 0 or member.util_pct is None:
+                continue
+            if can_move(guest):
+                stay_s = min(stay_s, EARLY * checkpoint_wait_s(guest) * member.slowdown.value)
+            deviations = -SURE if not last_call else 0.0 if can_move(guest) else SAFE
+            if member.slowdown.plus(deviations) > view.bearable(stay_s, self._reserve_s(member, guest)):
+                who = "it" if member is guest else "its host"
+                return f"in its trial {who} ran {member.slowdown.value:.2f} times as long as alone"
+        return None
+
+    def _move_out(self, guest: Tenant, hosts: list[Tenant]) -> Restart | None:
+        """At a checkpoint, leave if someone's slack would not last until the next."""
+        if self._in_trial(guest) or not at_checkpoint(guest, self._now_s):
+            return None
+        own_guests = [other for other in guest.guests if not other.paused]
+        if any(map(can_move, own_guests)):
+            return None
+        for member in hosts if own_guests else (*hosts, guest):
+            slowdown = member.stint_beside(guest).plus(1.0)
+            stay_s = EARLY * checkpoint_wait_s(guest) * max(guest.slowdown.value, 1.0)
+            if slowdown > self._outlooks.of(member).bearable(stay_s, 2 * self._reserve_s(member, guest), capped=False):
+                self._fail(guest)
+                whose = "its" if member is guest else "its host's"
+                return Restart(guest.job.id, f"{whose} slack is running out", must_ask(guest, self._now_s))
+        return None
+
+    def _pace(self, guest: Tenant, hosts: list[Tenant]) -> Pause | Resume | None:
+        """Pause the guest while a host is short of slack, in stretches that never pass the longest pause."""
+        rules, paused_s = self._rules, guest.ledger.paused_s
+        room_s = min(map(self._room_s, hosts), default=float("inf"))
+        if paused_s is None:
+            return Pause(guest.job.id, "its host's slack is running out") if room_s < rules.reserve_s else None
+        if room_s >= 2 * rules.reserve_s:
+            return Resume(guest.job.id, "its host has slack again" if hosts else "its host has gone")
+        if self._now_s - paused_s >= max(rules.max_pause_s - 1.5 * rules.reading_s, rules.max_pause_s / 2):
+            return Resume(guest.job.id, "a pause may last no longer")
+        return None
+
+    def _room_s(self, tenant: Tenant) -> float:
+        outlook = self._outlooks.of(tenant)
+        return min(outlook.slack_s, outlook.spare_s)
+
+    def _reserve_s(self, member: Tenant, guest: Tenant) -> float:
+        return self._rules.reserve_s + (self._rules.restart_s if member is guest and can_move(guest) else 0.0)
+
+    def _trial_end_s(self, guest: Tenant) -> float:
+        return (guest.ledger.start_s or 0.0) + self._rules.trial_s
+
+    def _in_trial(self, guest: Tenant) -> bool:
+        return self._now_s <= self._trial_end_s(guest)
+
+    def _is_last_call(self, guest: Tenant) -> bool:
+        """Whether the next reading could come too late, for the trial or for the guest's slack."""
+        rules, ledger = self._rules, guest.ledger
+        step_s = max(rules.reading_s, rules.trial_s / 6)
+        affordable_s = self._outlooks.of(guest).slack_s - ledger.unsaved_s * ledger.max_slowdown - rules.restart_s
+        has_readings = guest.stint.pace.count > 0
+        return self._now_s + step_s > self._trial_end_s(guest) or (has_readings and affordable_s < rules.reading_s)
+
+    def _pass(self, guest: Tenant) -> None:
+        if not guest.ledger.judged:
+            guest.ledger.judged = True
+            self._record(guest, False)
+
+    def _fail(self, guest: Tenant) -> None:
+        if not guest.ledger.failed:
+            guest.ledger.failed = True
+            self._record(guest, True)

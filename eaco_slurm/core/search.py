@@ -1,0 +1,185 @@
+"""Finds the best GPUs for one job."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from eaco_slurm.core.actions import Refusal
+from eaco_slurm.core.admission import Fit, admit, why_no_guest, why_no_host
+from eaco_slurm.core.board import Board, Room, lone_end_s
+from eaco_slurm.core.floor import Company, distinct
+from eaco_slurm.core.interference import Interference
+from eaco_slurm.core.model import Gpu, Waiting
+from eaco_slurm.core.outlook import Outlook, Outlooks
+from eaco_slurm.core.pricing import End, Pick, last_end, price_j
+from eaco_slurm.core.tenant import Tenant
+
+REFUSALS_KEPT = 3
+SLOT_SETS_TRIED = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """The job's part of one node."""
+
+    room: Room
+    picks: tuple[Pick, ...]
+    cost: float
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return tuple(sorted(slot for pick in self.picks for slot in pick.slots))
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    offers: Sequence[Offer]
+
+    @property
+    def cost(self) -> float:
+        return sum(offer.cost for offer in self.offers)
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return tuple(Gpu(offer.room.node.name, slot) for offer in self.offers for slot in offer.slots)
+
+    @property
+    def fits(self) -> list[Fit]:
+        return [pick.fit for offer in self.offers for pick in offer.picks if pick.fit]
+
+    @property
+    def hosts(self) -> list[Tenant]:
+        return distinct(host for fit in self.fits for host in fit.hosts)
+
+    @property
+    def slowdown(self) -> float:
+        return max((fit.slowdown for fit in self.fits), default=1.0)
+
+
+class Search:
+    def __init__(
+        self, tenant: Tenant, waiting: Waiting, outlook: Outlook, board: Board, outlooks: Outlooks, model: Interference
+    ) -> None:
+        self._tenant, self._waiting, self._outlook = tenant, waiting, outlook
+        self._board, self._outlooks, self._model = board, outlooks, model
+        self.why_alone = why_no_guest(tenant, outlook) if board.sharing else "sharing is paused"
+        self.refused: list[Refusal] = []
+        self.examined = 0
+
+    def best(self, most: int, same_slots: bool, avoid: Collection[str] = (), wake: bool = True) -> Choice | None:
+        """The cheapest place on the nodes in use, of which it examines about `most`, or if `wake` on empty ones."""
+        count = self._tenant.job.node_count
+        rooms = self._board.candidates(self._waiting, self.why_alone is None, max(most, 2 * count))
+        offers = [offer for room in rooms if room.node.name not in avoid and (offer := self._offer(room))]
+        if wake:
+            empty = filter(None, map(self._offer, self._board.empty_rooms(self._waiting)))
+            offers += islice(empty, count + 1 if same_slots else count)
+        offers.sort(key=_cost)
+        if same_slots and count > 1:
+            return min(self._aligned(offers), key=lambda choice: choice.cost, default=None)
+        return Choice(offers[:count]) if len(offers) >= count else None
+
+    def explain_closed(self) -> None:
+        """Add to the refusals some GPUs that take no guest at all, which the search never reached."""
+        floor, allowed = self._board.floor, self._waiting.nodes
+        nodes = (node for node in floor.nodes.values() if allowed is None or node.name in allowed)
+        for node in islice(nodes, 2 * REFUSALS_KEPT if self.why_alone is None else 0):
+            for company in floor.companies(node.name):
+                if len(self.refused) < REFUSALS_KEPT and (reason := why_no_host(company.tenants, node)):
+                    self._refuse(node.name, company.slots, reason)
+
+    def _aligned(self, offers: list[Offer]) -> Iterator[Choice]:
+        count = self._tenant.job.node_count
+        for slots in islice(dict.fromkeys(offer.slots for offer in offers), SLOT_SETS_TRIED):
+            same = sorted(filter(None, (self._offer(offer.room, slots) for offer in offers)), key=_cost)
+            if len(same) >= count:
+                yield Choice(same[:count])
+
+    def _offer(self, room: Room, only: tuple[int, ...] | None = None) -> Offer | None:
+        self.examined += 1
+        gpus = self._tenant.job.gpus_per_node
+        if self._tenant.peak_mib > room.node.gpu_memory_mib * self._tenant.rules.memory_margin and self._has_choice():
+            return None
+        free = Pick(self._usable(room, room.free, (), only))
+        shared = list(self._shared_picks(room, only)) if self.why_alone is None else []
+        if len(free.slots) + sum(len(pick.slots) for pick in shared) < gpus:
+            return None
+        companies = self._board.floor.companies(room.node.name)
+        end = last_end([tenant for company in companies for tenant in company.tenants], self._outlooks)
+        if len(shared) > 1:
+            shared.sort(key=lambda pick: self._cost(room, end, [_cut(pick, gpus)]) / min(len(pick.slots), gpus))
+        orders = [[*shared, free], [free, *shared]] if shared and free.slots else [shared or [free]]
+        options = (_first(gpus, order) for order in orders)
+        return min((Offer(room, picks, self._cost(room, end, picks)) for picks in options), key=_cost)
+
+    def _has_choice(self) -> bool:
+        """Whether any GPU holds the job's known peak. If none does, the history is wrong, and Slurm's word stands."""
+        allowed = self._waiting.nodes
+        nodes = (node for node in self._board.floor.nodes.values() if allowed is None or node.name in allowed)
+        return any(node.gpu_memory_mib >= self._tenant.peak_mib for node in nodes)
+
+    def _shared_picks(self, room: Room, only: tuple[int, ...] | None) -> Iterator[Pick]:
+        for company in room.open:
+            fit = admit(self._tenant, self._outlook, company.tenants, room.node, self._outlooks, self._model)
+            if isinstance(fit, str):
+                self._refuse(room.node.name, company.slots, fit)
+            elif self._hosts_keep_promises(room, company) and (
+                slots := self._usable(room, company.slots, company.tenants, only)
+            ):
+                yield Pick(slots, fit)
+
+    def _hosts_keep_promises(self, room: Room, company: Company) -> bool:
+        """A host that is slowed holds all its GPUs for longer, not only those that it shares."""
+        for host in company.tenants if self._board.is_promised() else ():
+            end_s = self._outlooks.of(host).latest_end_s
+            for gpu in host.gpus:
+                if to := self._board.promised_to(gpu, self._waiting.rank, end_s):
+                    self._refuse(room.node.name, company.slots, f"a job on it could end too late for {to}")
+                    return False
+        return True
+
+    def _usable(
+        self, room: Room, slots: Sequence[int], hosts: Sequence[Tenant], only: tuple[int, ...] | None
+    ) -> tuple[int, ...]:
+        """Those of `slots` that the job could leave in time for everyone to whom they are promised."""
+        usable = tuple(slots) if only is None else tuple(slot for slot in slots if slot in only)
+        if not self._board.is_promised():
+            return usable
+        name, waiting = room.node.name, self._waiting
+        # On a mix of free and shared GPUs its limit is stretched on all of them.
+        stretched = hosts or (self.why_alone is None and room.open) or waiting.job.node_count > 1
+        end_s = self._outlook.latest_end_s if stretched else lone_end_s(waiting, self._outlooks.now_s)
+        broken = {slot: to for slot in usable if (to := self._board.promised_to(Gpu(name, slot), waiting.rank, end_s))}
+        if broken:
+            self._refuse(name, tuple(broken), f"it is promised to {next(iter(broken.values()))}")
+        return tuple(slot for slot in usable if slot not in broken)
+
+    def _cost(self, room: Room, end: End, picks: Sequence[Pick]) -> float:
+        if self._outlooks.rules.placement == "energy":
+            return price_j(self._outlook, room.node, end, len(room.free), picks, self._outlooks)
+        # The paper's order: the busiest GPUs, else the fullest node.
+        busy_pct = (len(slots) * (host.util_pct or 0.0) for slots, fit in picks if fit for host in fit.hosts)
+        return len(room.free) / room.node.gpu_count - sum(busy_pct)
+
+    def _refuse(self, node: str, slots: Sequence[int], reason: str) -> None:
+        if len(self.refused) < REFUSALS_KEPT:
+            refusal = Refusal(tuple(Gpu(node, slot) for slot in slots), reason)
+            if refusal not in self.refused:
+                self.refused.append(refusal)
+
+
+def _cost(offer: Offer) -> float:
+    return offer.cost
+
+
+def _cut(pick: Pick, gpus: int) -> Pick:
+    return Pick(pick.slots[:gpus], pick.fit)
+
+
+def _first(gpus: int, picks: Sequence[Pick]) -> tuple[Pick, ...]:
+    taken = []
+    for pick in picks:
+        if gpus > 0:
+            taken.append(_cut(pick, gpus))
+            gpus -= len(pick.slots)
+    return tuple(taken)
