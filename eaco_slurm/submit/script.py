@@ -5,6 +5,7 @@ import re
 import stat
 from pathlib import Path
 
+from eaco_slurm.errors import EacoError
 from eaco_slurm.submit import directives
 from eaco_slurm.submit.options import CommandLine
 
@@ -75,27 +76,35 @@ def _tap(descriptor: int) -> bytes:
 def _replay(script: bytes, descriptor: int, reader: int, writer: int) -> None:
     """Put a pipe that holds `script` in the descriptor's place. A file could fail on a full disk or a size limit."""
     os.set_blocking(writer, False)
-    written = os.write(writer, script)
-    if written < len(script):
-        if child := os.fork():
-            os.waitpid(child, 0)
-        else:
-            _feed(script[written:], descriptor if len(script) > MAX_SCRIPT_BYTES else None, reader, writer)
+    rest = script[os.write(writer, script) :]
+    if rest and not _start_feeder(rest, descriptor if len(script) > MAX_SCRIPT_BYTES else None, reader, writer):
+        # Going on would submit the start of a script.
+        raise EacoError("cannot start a process to hand this long script to sbatch; submit it as a file")
     os.close(writer)
     os.dup2(reader, descriptor)
     os.close(reader)
 
 
-def _feed(rest: bytes, unread: int | None, reader: int, writer: int) -> None:
-    """Write what the pipe cannot hold, from a grandchild so that sbatch inherits no child. Never returns."""
+def _start_feeder(rest: bytes, unread: int | None, reader: int, writer: int) -> bool:
+    """Write what the pipe cannot hold from a grandchild, so that sbatch inherits no child."""
+    try:
+        if child := os.fork():
+            return os.waitpid(child, 0)[1] == 0
+    except OSError as error:
+        return isinstance(error, ChildProcessError)  # a caller that ignores SIGCHLD leaves no status to wait for
     try:
         if os.fork() == 0:
-            os.close(reader)
-            os.closerange(1, 3)
-            os.set_blocking(writer, True)
-            with os.fdopen(writer, "wb") as pipe:
-                pipe.write(rest)
-                while unread is not None and (chunk := os.read(unread, 1 << 16)):
-                    pipe.write(chunk)
-    finally:
+            for unneeded in {1, 2, reader} - {writer}:
+                os.closerange(unneeded, unneeded + 1)
+            _feed(rest, unread, writer)
         os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _feed(rest: bytes, unread: int | None, writer: int) -> None:
+    os.set_blocking(writer, True)
+    with os.fdopen(writer, "wb") as pipe:
+        pipe.write(rest)
+        while unread is not None and (chunk := os.read(unread, 1 << 16)):
+            pipe.write(chunk)

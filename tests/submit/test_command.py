@@ -45,6 +45,11 @@ def test_a_piped_script_reaches_sbatch_whole(login, padding):
     assert (call.marker is not None) == (padding < MAX_SCRIPT_BYTES)
 
 
+def test_a_long_script_is_refused_rather_than_cut_when_no_process_can_start(login):
+    fault = {"FAULT": "def fork(): raise BlockingIOError\nos.fork = fork"}
+    assert "submit it as a file" in login.refusal(input=SCRIPT + b"x" * 2_000_000, env=fault)
+
+
 def test_a_redirected_script_is_read_from_where_the_caller_left_it(login):
     (login.home / "stream").write_bytes(b"read\n" + SCRIPT)
     with (login.home / "stream").open("rb", buffering=0) as stream:
