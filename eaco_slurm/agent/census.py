@@ -1,0 +1,36 @@
+"""Sorts the processes on the GPUs into jobs' members and strangers, from one sample to the next."""
+
+from collections import defaultdict
+
+from eaco_slurm.agent.processes import Gone, Member, ProcessTable
+
+
+class Census:
+    def __init__(self) -> None:
+        self.members: dict[int, Member] = {}
+        self.strangers: set[int] = set()
+        self.stopped: set[int] = set()
+        self._missing: set[int] = set()
+
+    def update(self, pids: set[int], table: ProcessTable) -> None:
+        # A member stays one while NVML lists it: it may lose its parents, and it is listed for a while after it dies.
+        self.members = {pid: member for pid, member in self.members.items() if pid in pids}
+        self.strangers, missing = set(), set()
+        for pid in pids - self.members.keys():
+            try:
+                if member := table.member(pid):
+                    self.members[pid] = member
+                else:
+                    self.strangers.add(pid)
+            except Gone:
+                missing.add(pid)
+        # Missing once, it has just exited. Missing twice, it lives where the agent cannot see it.
+        self.strangers |= missing & self._missing
+        self._missing = missing
+        self.stopped = {pid for pid in self.members if (status := table.status(pid)) and status.stopped}
+
+    def by_job(self) -> dict[int, list[Member]]:
+        jobs = defaultdict(list)
+        for _, member in sorted(self.members.items()):
+            jobs[member.job].append(member)
+        return dict(jobs)

@@ -1,0 +1,125 @@
+"""Finds and follows the files of one run of a job. Any call may block, and needs a thread with its user's rights."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from eaco_slurm.agent.output import LogParser, ProgressFileParser
+from eaco_slurm.agent.processes import Member
+from eaco_slurm.agent.speed import Speedometer
+from eaco_slurm.agent.tail import Tail
+from eaco_slurm.api.samples import Progress
+
+MAX_LOGS = 4  # where each rank has its own, a few tell as much as all
+_PROGRESS_FILE = re.compile(rb"(?:^|\0)EACO_PROGRESS_FILE=(/[^\0]*)")
+
+
+class JobFiles:
+    def __init__(self, first: Member) -> None:
+        self._job = first.job
+        self.pids: set[int] = set()
+        self._logs = _Logs()
+        self._progress_file = _ProgressFile(first)
+
+    def read(self, members: Sequence[Member], paused: bool) -> Progress:
+        """With no members, the files that are already open are still read."""
+        for member in members:
+            if member.pid not in self.pids:
+                self._logs.find(member)
+        self.pids = {member.pid for member in members} or self.pids
+        out_of_memory = self._logs.read()
+        self._progress_file.read(members)
+        meters = self._progress_file.meter, self._logs.meter
+        if paused:
+            for meter in meters:
+                meter.forget()
+        told, logged = (meter.take() for meter in meters)
+        speed = told if self._progress_file.meter.has_steps else logged
+        return Progress(self._job, speed, self._progress_file.checkpoint_s, out_of_memory)
+
+    def close(self) -> None:
+        self._logs.close()
+        self._progress_file.close()
+
+
+class _Logs:
+    """Each is read from its end as found: what it held may be an earlier run's."""
+
+    def __init__(self) -> None:
+        self.meter = Speedometer()
+        self._open: dict[tuple[int, int], tuple[Tail, LogParser]] = {}
+
+    def find(self, member: Member) -> None:
+        for stream in (1, 2):
+            found = (Tail.open(f"/proc/{pid}/fd/{stream}", follow_link=True) for pid in member.kin)
+            if tail := next(filter(None, found), None):
+                if tail.identity in self._open or len(self._open) == MAX_LOGS:
+                    tail.close()
+                else:
+                    self._open[tail.identity] = tail, LogParser()
+
+    def read(self) -> bool:
+        """Whether a GPU ran out of memory."""
+        out_of_memory = False
+        for tail, parser in self._open.values():
+            if chunk := tail.read():
+                lines, reported = parser.feed(chunk)
+                self.meter.feed(tail.identity, lines, chunk)
+                out_of_memory |= reported
+        return out_of_memory
+
+    def close(self) -> None:
+        for tail, _ in self._open.values():
+            tail.close()
+
+
+class _ProgressFile:
+    def __init__(self, first: Member) -> None:
+        self.meter = Speedometer()
+        self.checkpoint_s: float | None = None
+        self._uid = first.user.uid
+        self._path = next(filter(None, map(_named_by, first.kin)), None)
+        self._parser = ProgressFileParser()
+        self._tail = self._open([first])
+        if self._tail:
+            self._recall_checkpoint(self._tail)
+
+    def read(self, members: Sequence[Member]) -> None:
+        if not self._tail and (tail := self._open(members)):
+            tail.rewind()  # it was made since the last look, so all of it is new
+            self._tail = tail
+        if self._tail and (chunk := self._tail.read()):
+            lines, checkpoint = self._parser.feed(chunk)
+            self.meter.feed(None, lines, replace(chunk, gap=False))  # these steps count on through epochs
+            if checkpoint:
+                self.checkpoint_s = chunk.before_s
+
+    def close(self) -> None:
+        if self._tail:
+            self._tail.close()
+
+    def _open(self, members: Sequence[Member]) -> Tail | None:
+        if not self._path:
+            return None
+        root = b"/proc/%d/root" % members[0].pid if members else b""  # the job may have a /tmp of its own
+        tail = Tail.open(root + self._path, follow_link=False)
+        if tail and tail.owner != self._uid:  # anyone can guess its name and make it first
+            tail.close()
+            return None
+        return tail
+
+    def _recall_checkpoint(self, tail: Tail) -> None:
+        """Of the lines from before the agent looked, only the last has a known time."""
+        tail.rewind(len(b"\ncheckpoint\n"))
+        chunk = tail.read()
+        if chunk and chunk.data.removeprefix(b"\n") == b"checkpoint\n":
+            self.checkpoint_s = tail.modified_s()
+
+
+def _named_by(pid: int) -> bytes | None:
+    try:
+        named = _PROGRESS_FILE.search(Path(f"/proc/{pid}/environ").read_bytes())
+    except OSError:
+        return None
+    return named[1] if named else None

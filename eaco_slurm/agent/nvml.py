@@ -1,0 +1,145 @@
+"""The one gateway to NVML. Its errors end here, as None or as a GPU's `trouble`."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import pynvml
+
+from eaco_slurm.api.samples import GpuSample
+from eaco_slurm.errors import EacoError
+
+MIB = 1 << 20
+_LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    pid: int
+    memory_mib: float | None
+    util_pct: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    gpu: GpuSample  # without its uses, since NVML knows no jobs
+    processes: tuple[GpuProcess, ...] = ()
+
+
+class Nvml:
+    def __init__(self) -> None:
+        try:
+            pynvml.nvmlInit()
+            self._count: int = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            raise EacoError(f"cannot start NVML ({error}); run the agent on a node where nvidia-smi works") from error
+        if not self._count:
+            raise EacoError("NVML finds no GPU; run the agent on a node where nvidia-smi works")
+        self._devices: dict[int, _Device] = {}
+        for index, cause in self._open_devices().items():
+            log.warning("NVML cannot name its GPU %d (%s); it is left out until it answers", index, cause)
+
+    def read(self) -> list[Reading]:
+        """Every GPU that has ever answered, by slot."""
+        self._open_devices()
+        return sorted((device.read() for device in self._devices.values()), key=lambda reading: reading.gpu.slot)
+
+    def _open_devices(self) -> dict[int, str]:
+        failures = {}
+        for index in range(self._count):
+            if index not in self._devices:
+                try:
+                    self._devices[index] = _Device(index)
+                except pynvml.NVMLError as error:
+                    failures[index] = str(error)
+        return failures
+
+
+class _Device:
+    def __init__(self, index: int) -> None:
+        # Asked once, because a lost GPU no longer says who it is.
+        self._handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        self._uuid: str = pynvml.nvmlDeviceGetUUID(self._handle)
+        self._slot: int = pynvml.nvmlDeviceGetMinorNumber(self._handle)
+        self._since_us = 0
+
+    def read(self) -> Reading:
+        try:
+            return self._read()
+        except pynvml.NVMLError:
+            return Reading(GpuSample(self._uuid, self._slot, trouble="the GPU is lost"))
+
+    def _read(self) -> Reading:
+        energy_mj = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
+        power_mw = self._ask(pynvml.nvmlDeviceGetPowerUsage)
+        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        util_pct = float(rates.gpu) if rates and rates.gpu <= 100 else None
+        listed = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        gpu = GpuSample(
+            self._uuid,
+            self._slot,
+            *self._memory_mib(),
+            util_pct=util_pct,
+            power_w=None if power_mw is None else power_mw / 1000,
+            energy_j=None if energy_mj is None else energy_mj / 1000,
+            trouble=self._mode_trouble() or ("the driver does not list its processes" if listed is None else None),
+        )
+        return Reading(gpu, self._processes(listed or [], idle=util_pct == 0))
+
+    def _ask(self, query: Callable[..., Any], *arguments: int, absent: Any = None) -> Any:
+        """None if the driver cannot say, `absent` if it has nothing to list. Only a lost GPU raises."""
+        try:
+            return query(self._handle, *arguments)
+        except pynvml.NVMLError as error:
+            if error.value in _LOST:
+                raise
+            # pynvml raises SUCCESS where it expects to be asked for a larger buffer.
+            return absent if error.value in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS) else None
+        except pynvml.NVMLLibraryMismatchError:  # a driver too old for this query
+            return None
+
+    def _memory_mib(self) -> tuple[float | None, float | None]:
+        """Total and used. Only the newer query tells the driver's reserve apart; the older counts it as used."""
+        if memory := self._ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2):
+            return (memory.total - memory.reserved) / MIB, memory.used / MIB
+        if memory := self._ask(pynvml.nvmlDeviceGetMemoryInfo):
+            return memory.total / MIB, memory.used / MIB
+        return None, None
+
+    def _mode_trouble(self) -> str | None:
+        mig = self._ask(pynvml.nvmlDeviceGetMigMode)
+        if mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            return "MIG is on"
+        mode = self._ask(pynvml.nvmlDeviceGetComputeMode)
+        if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+            return "its compute mode is prohibited"
+        return "its compute mode is exclusive" if mode else None
+
+    def _processes(self, listed: list[Any], idle: bool) -> tuple[GpuProcess, ...]:
+        since_us, self._since_us = self._since_us, time.time_ns() // 1000
+        if not listed:
+            return ()
+        samples = self._ask(pynvml.nvmlDeviceGetProcessUtilization, since_us, absent=[])
+        shares_pct: dict[int, list[int]] = defaultdict(list)
+        for sample in samples or ():
+            shares_pct[sample.pid].append(sample.smUtil)
+        # The driver leaves idle processes out. If it leaves all out of a busy GPU, it has not sampled them yet.
+        left_out_pct = 0.0 if samples is not None and (idle or any(p.pid in shares_pct for p in listed)) else None
+        return tuple(
+            GpuProcess(
+                process.pid,
+                None if process.usedGpuMemory is None else process.usedGpuMemory / MIB,
+                _mean_pct(shares_pct[process.pid]) if process.pid in shares_pct else left_out_pct,
+            )
+            for process in listed
+        )
+
+
+def _mean_pct(shares_pct: list[int]) -> float | None:
+    possible = [share for share in shares_pct if share <= 100]
+    return fmean(possible) if possible else None

@@ -1,0 +1,103 @@
+"""What a job's output says: its steps, its checkpoints, and whether a GPU ran out of memory."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from eaco_slurm.agent.tail import Chunk
+
+LINE_BYTES = 1024  # no step count comes later in a line than this
+
+_TQDM_CLOCK = re.compile(rb" \[(?:(\d{1,5}):)?(\d\d):(\d\d)[<,]")
+_TQDM_COUNT = re.compile(rb"(\d{1,15})(?:/(\d{1,15})|/\?|[a-z]{2,10})")
+_KERAS = re.compile(rb"(?:\x1b\[1m)? *(\d{1,15})/(?:(\d{1,15})|Unknown)\b( - \d+s - )?.*?(?:s/step|ETA: )")
+_STEP_LINE = re.compile(rb"step +(\d{1,15})")
+_ESCAPE = re.compile(rb"\x1b\[[\d;]*[A-Za-z]")
+_WORD = re.compile(rb"[a-z_]+(?: loss| acc)?")
+_NOT_TRAINING = re.compile(
+    rb"eval(?:uat[a-z]+)?|val(?:id(?:at[a-z]+)?)?|test(?:ing)?|predict[a-z]*|infer[a-z]*|sanity|sampling|generating"
+    rb"|(?:down|up)?loading|fetching|extracting|map|filter|tokeniz[a-z]+|saving|writing|scanning|caching"
+)
+# PyTorch's allocator (and the emulator), CUDA, cuBLAS, JAX, TensorFlow. Not XLA's "ran out of memory": it goes on.
+_OUT_OF_MEMORY = (
+    b"CUDA out of memory",
+    b"CUDA error: out of memory",
+    b"CUBLAS_STATUS_ALLOC_FAILED",
+    b"RESOURCE_EXHAUSTED: Out of memory",
+    b"by allocator GPU_",
+)
+
+
+class Step(NamedTuple):
+    """One drawing of a progress bar."""
+
+    number: int
+    total: int | None = None
+    label: bytes = b""  # the first word of its description
+    training: bool = True
+    clock_s: int | None = None  # the bar's own elapsed time
+
+
+Line = Step | None  # None is any other text
+
+
+class LogParser:
+    """Reads a log chunk by chunk. A chunk may end anywhere."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, chunk: Chunk) -> tuple[list[Line], bool]:
+        """The chunk's lines, and whether they report a GPU out of memory."""
+        data = chunk.data if chunk.gap else self._unfinished + chunk.data
+        out_of_memory = any(sign in data for sign in _OUT_OF_MEMORY)
+        *finished, last = data.replace(b"\r", b"\n").split(b"\n")
+        lines = [line for text in finished[chunk.gap :] for line in _parse(text)]
+        # A bar's latest drawing has no line end until the next one comes.
+        drawn = [line for line in _parse(last) if line] if finished or not chunk.gap else []
+        self._unfinished = b"" if drawn or out_of_memory else last[-LINE_BYTES:]
+        return lines + drawn, out_of_memory
+
+
+class ProgressFileParser:
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, chunk: Chunk) -> tuple[list[Line], bool]:
+        """The chunk's lines, and whether one confirms a checkpoint."""
+        *finished, last = (chunk.data if chunk.gap else self._unfinished + chunk.data).split(b"\n")
+        self._unfinished = last[:LINE_BYTES]
+        texts = [text.strip() for text in finished[chunk.gap :]]
+        steps = map(_STEP_LINE.fullmatch, texts)
+        return [Step(int(step[1])) if step else None for step in steps], b"checkpoint" in texts
+
+
+def _parse(text: bytes) -> tuple[Line, ...]:
+    text = text[:LINE_BYTES]
+    if (clock := _TQDM_CLOCK.search(text)) and (step := _tqdm(text, clock)):
+        return (step, *_other(text[clock.end() :].partition(b"]")[2]))  # what is printed next lands on its line
+    if keras := _KERAS.match(text):
+        step = Step(int(keras[1]), int(keras[2] or 0) or None, b"keras")
+        return (step._replace(number=0), step) if keras[3] else (step,)  # verbose=2 prints a whole epoch as one line
+    return _other(text)
+
+
+def _other(text: bytes) -> tuple[Line, ...]:
+    return (None,) if text and _ESCAPE.sub(b"", text).strip(b" \b") else ()
+
+
+def _tqdm(text: bytes, clock: re.Match[bytes]) -> Step | None:
+    head, _, counts = text[: clock.start()].rpartition(b" ")
+    if not (count := _TQDM_COUNT.fullmatch(counts)):
+        return None
+    hours, minutes, seconds = clock.groups(b"0")
+    label, training = _describe(head.partition(b"%|")[0].rstrip(b" 0123456789")[:80])
+    clock_s = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+    return Step(int(count[1]), int(count[2] or 0) or None, label, training, clock_s)
+
+
+@lru_cache(maxsize=256)
+def _describe(description: bytes) -> tuple[bytes, bool]:
+    """Only the first two words say what a bar is for. Later ones are often metrics, such as `val 0.93`."""
+    words = _WORD.findall(_ESCAPE.sub(b"", description).lower())[:2]
+    return words[0] if words else b"", not any(map(_NOT_TRAINING.fullmatch, words))

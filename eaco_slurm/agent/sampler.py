@@ -1,0 +1,46 @@
+"""One sample of the node: NVML's readings by job, and each job's progress."""
+
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from eaco_slurm.agent.census import Census
+from eaco_slurm.agent.nvml import GpuProcess, Nvml, Reading
+from eaco_slurm.agent.processes import ProcessTable
+from eaco_slurm.agent.watchers import Watchers
+from eaco_slurm.api.samples import GpuSample, Sample, Use
+
+
+class Sampler:
+    def __init__(self, files_wait_s: float) -> None:
+        self._nvml = Nvml()
+        self._census = Census()
+        self._watchers = Watchers(files_wait_s)
+
+    def sample(self) -> Sample:
+        time_s, readings = time.time(), self._nvml.read()
+        self._census.update({process.pid for reading in readings for process in reading.processes}, ProcessTable())
+        progress = self._watchers.collect(self._census.by_job(), self._census.stopped)
+        return Sample(time_s, tuple(map(self._by_job, readings)), progress)
+
+    def _by_job(self, reading: Reading) -> GpuSample:
+        jobs: dict[int, list[GpuProcess]] = defaultdict(list)
+        trouble = reading.gpu.trouble
+        for process in reading.processes:
+            if member := self._census.members.get(process.pid):
+                stopped = process.pid in self._census.stopped
+                jobs[member.job].append(replace(process, util_pct=0.0) if stopped else process)
+            elif process.pid in self._census.strangers:
+                trouble = trouble or f"process {process.pid} belongs to no job"
+        return replace(reading.gpu, trouble=trouble, uses=tuple(_use(job, jobs[job]) for job in sorted(jobs)))
+
+
+def _use(job: int, processes: list[GpuProcess]) -> Use:
+    util_pct = _sum([process.util_pct for process in processes])
+    return Use(job, _sum([process.memory_mib for process in processes]), util_pct and min(util_pct, 100.0))
+
+
+def _sum(parts: list[float | None]) -> float | None:
+    """Unknown if any part is."""
+    known = [part for part in parts if part is not None]
+    return sum(known) if len(known) == len(parts) else None

@@ -1,0 +1,102 @@
+"""A thread for each job reads its files, as its user. A file system that hangs then holds up only its own jobs."""
+
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from queue import SimpleQueue
+
+from eaco_slurm.agent import rights
+from eaco_slurm.agent.job_files import JobFiles
+from eaco_slurm.agent.processes import Member
+from eaco_slurm.api.samples import Progress
+from eaco_slurm.errors import EacoError
+
+LAST_READS = 2  # after a job's processes have gone; under srun its last words reach the log later than that
+log = logging.getLogger(__name__)
+
+
+class Watchers:
+    def __init__(self, wait_s: float) -> None:
+        self._wait_s = wait_s
+        self._watchers: dict[int, _Watcher] = {}
+
+    def collect(self, jobs: Mapping[int, Sequence[Member]], stopped: set[int]) -> tuple[Progress, ...]:
+        """What is known of each job. An answer that takes longer than `wait_s` comes with a later call."""
+        for job in jobs.keys() - self._watchers.keys():
+            self._watchers[job] = _Watcher(jobs[job][0])
+        asked = [watcher.ask(jobs.get(job, ()), stopped) for job, watcher in self._watchers.items()]
+        wait([answer for answer in asked if answer], self._wait_s)
+        answers = [watcher.take() for watcher in self._watchers.values()]
+        self._watchers = {job: watcher for job, watcher in self._watchers.items() if not watcher.finished}
+        return tuple(progress for progress in answers if progress and progress != Progress(progress.job))
+
+
+class _Watcher:
+    def __init__(self, first: Member) -> None:
+        self.finished = False
+        self._first = first
+        self._reads_left = LAST_READS
+        self._paused = False
+        self._answer: Future[Progress] | None = None
+        self._requests: SimpleQueue[tuple[Sequence[Member], bool, Future[Progress]] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, name=f"job {first.job}", daemon=True).start()
+
+    def ask(self, members: Sequence[Member], stopped: set[int]) -> Future[Progress] | None:
+        """None while an earlier answer is still out."""
+        self._paused |= any(member.pid in stopped for member in members)
+        if self._answer:
+            return None
+        self._reads_left = LAST_READS if members else self._reads_left - 1
+        self._answer = Future()
+        self._requests.put((members, self._paused, self._answer))
+        self._paused = False
+        return self._answer
+
+    def take(self) -> Progress | None:
+        if not (self._answer and self._answer.done()):
+            return None
+        answer, self._answer = self._answer, None
+        if not self._reads_left:
+            self.finished = True
+            self._requests.put(None)
+        return answer.result()
+
+    def _serve(self) -> None:
+        """Whatever goes wrong with one job's files, every request is answered and the other jobs go on."""
+        job, request = self._first.job, self._requests.get()
+        runs = _Runs()
+        try:
+            rights.become(self._first.user)
+            while request:
+                members, paused, answer = request
+                answer.set_result(runs.read(members, paused))
+                request = self._requests.get()
+        except Exception as error:
+            log.error("job %d: its progress is not read: %s", job, error, exc_info=not isinstance(error, EacoError))
+        while request:
+            request[2].set_result(Progress(job))
+            request = self._requests.get()
+        runs.close()
+
+
+class _Runs:
+    """A job whose processes are all new was requeued, or went on to another program. It is measured afresh."""
+
+    def __init__(self) -> None:
+        self._files: JobFiles | None = None
+
+    def read(self, members: Sequence[Member], paused: bool) -> Progress:
+        if self._files and (not members or any(member.pid in self._files.pids for member in members)):
+            return self._files.read(members, paused)
+        out_of_memory = bool(self._files and self._files.read((), paused).out_of_memory)
+        self.close()
+        self._files = JobFiles(members[0])
+        progress = self._files.read(members, paused)
+        return replace(progress, out_of_memory=out_of_memory or progress.out_of_memory)
+
+    def close(self) -> None:
+        files, self._files = self._files, None
+        if files:
+            files.close()
