@@ -1,0 +1,76 @@
+"""What a simulation comes to: its figures, its course over time, and its schedule."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple, TextIO
+
+from eaco_slurm.sim.world import Life, Stretch, World
+
+JOULES_PER_KWH = 3.6e6
+
+
+class Sample(NamedTuple):
+    time_s: float
+    energy_j: float
+    awake_nodes: int
+    slowdown: float  # of the jobs that have ended
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    energy_kwh: float
+    awake_node_hours: float
+    runtime_increase_pct: float  # from first start to end, against the jobs alone
+    mean_total_time_s: float  # from submission to end
+    over_budget_jobs: int
+    evictions: int
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    policy: str
+    figures: Figures
+    samples: Sequence[Sample]
+    stretches: Sequence[Stretch]
+
+
+def figures_of(world: World, lives: Sequence[Life], grace_s: float) -> Figures:
+    runtime_s = total_s = duration_s = 0.0
+    late = 0
+    for life in lives:
+        assert life.end_s is not None and life.first_start_s is not None
+        runtime_s += life.end_s - life.first_start_s
+        total_s += life.end_s - life.arrival.submit_s
+        duration_s += life.arrival.duration_s
+        late += life.end_s - life.first_start_s > life.arrival.duration_s * world.cluster.max_slowdown + grace_s
+    return Figures(
+        world.energy_j / JOULES_PER_KWH,
+        world.awake_s / 3600,
+        100 * (runtime_s / duration_s - 1),
+        total_s / len(lives),
+        late,
+        sum(life.evictions for life in lives),
+    )
+
+
+def saved_pct(value: float, reference: float) -> float:
+    return 100 * (1 - value / reference) if reference else 0.0
+
+
+def write_schedule(stretches: Sequence[Stretch], file: TextIO) -> None:
+    """One row for each job, node and stretch of time."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(("job", "node", "gpus", "start_s", "end_s", "state", "ending"))
+    for stretch in sorted(stretches, key=lambda stretch: stretch.start_s):
+        times = _seconds(stretch.start_s), _seconds(stretch.end_s)
+        for node, gpus in groupby(stretch.gpus, key=lambda gpu: gpu.node):
+            slots = "+".join(str(gpu.slot) for gpu in gpus)
+            writer.writerow(
+                (stretch.job, node, slots, *times, "paused" if stretch.paused else "running", stretch.ending)
+            )
+
+
+def _seconds(time_s: float) -> str:
+    return f"{time_s:.6f}".rstrip("0").rstrip(".")

@@ -1,0 +1,58 @@
+"""A scenario: a cluster, its jobs, and the truth about them that a policy learns only through readings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    nodes: int
+    gpus_per_node: int
+    gpu_memory_mib: float
+    gpu_idle_w: float
+    node_base_w: float
+    sleep_after_s: float
+    max_slowdown: float
+
+    @property
+    def static_w(self) -> float:
+        """What a node draws for being awake."""
+        return self.node_base_w + self.gpus_per_node * self.gpu_idle_w
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """Alone, per GPU."""
+
+    util_pct: float
+    mem_peak_mib: float
+    gpu_power_w: float
+
+
+@dataclass(frozen=True, slots=True)
+class MeasuredSet:
+    speeds: tuple[float, ...]  # in the order of its sorted workloads
+    gpu_power_w: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    id: str
+    submit_s: float
+    user: str
+    name: str
+    gpus: int
+    time_limit_s: float | None
+    checkpoint_s: float  # the work between checkpoints, 0 for none
+    duration_s: float  # hidden from the policy
+    workload: str  # hidden from the policy
+    circle: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    name: str
+    cluster: Cluster
+    workloads: Mapping[str, Workload]
+    sets: Mapping[tuple[str, ...], MeasuredSet]
+    jobs: tuple[Arrival, ...]

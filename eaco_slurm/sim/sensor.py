@@ -1,0 +1,47 @@
+"""What an agent would read of a job: its means since the last reading, with noise, in its workload's own units."""
+
+import random
+import zlib
+
+from eaco_slurm.core.model import Reading
+from eaco_slurm.sim.scenario import Workload
+from eaco_slurm.sim.world import Life
+
+NOISE = 0.03
+# While nothing changes the readings thin out. A policy is told less than a real agent would tell it, never more,
+# and a run takes a tenth of the time.
+READINGS_PER_STEP = 24
+LONGEST_GAP = {True: 10, False: 60}  # in ticks, in company and alone
+
+
+class Sensor:
+    def __init__(self, life: Life, workload: Workload, seed: int, now_s: float) -> None:
+        self._life, self._workload = life, workload
+        # Each try has noise of its own, so that no job's readings depend on another job.
+        self._gauss = random.Random(f"{seed} {life.arrival.id} {life.evictions}").gauss
+        self._unit = 0.5 * 100 ** (zlib.crc32(life.arrival.workload.encode()) / 2**32)
+        self._steady = 0
+        self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
+
+    def stir(self) -> None:
+        self._steady = 0
+
+    def read(self, now_s: float) -> Reading:
+        life, workload, gauss = self._life, self._workload, self._gauss
+        since_s, work_s, energy_j = self._read_s, self._work_s, self._energy_j
+        life.advance(now_s)
+        self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
+        pace = (life.work_s - work_s) / (now_s - since_s)
+        self._steady += 1
+        return Reading(
+            life.arrival.id,
+            now_s,
+            min(workload.util_pct * pace * gauss(1, NOISE), 100.0),
+            workload.mem_peak_mib * gauss(1, NOISE),
+            (life.energy_j - energy_j) / (now_s - since_s) * gauss(1, NOISE),
+            self._unit * pace * gauss(1, NOISE),
+        )
+
+    def gap(self) -> int:
+        """The ticks until its next reading."""
+        return min(2 ** min(self._steady // READINGS_PER_STEP, 6), LONGEST_GAP[self._life.shared])

@@ -1,0 +1,83 @@
+"""Reads a CSV file as people and spreadsheets save it, and blames a bad value on its line."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eaco_slurm.errors import EacoError
+from eaco_slurm.slurm.dumps import read_text
+
+DELIMITERS = ",;\t|"
+TITLE_LINES = 10
+DECIMAL_COMMA = re.compile(r"(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+)")  # 1,234 could be either and is refused
+MOST = 1e12
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    where: str
+    cells: dict[str, str]
+
+    def error(self, cause: str) -> EacoError:
+        return EacoError(f"{self.where}: {cause}")
+
+    def text(self, column: str) -> str:
+        if not self.cells[column]:
+            raise self.error(f"{column} is empty")
+        return self.cells[column]
+
+    def number(self, column: str, least: float = 0, most: float = MOST, text: str | None = None) -> float:
+        text = self.text(column) if text is None else text.strip()
+        try:
+            value = float(text.replace(",", ".") if DECIMAL_COMMA.fullmatch(text) else text)
+        except ValueError:
+            value = math.nan
+        if math.isnan(value):
+            raise self.error(f"{column} is {text!r}, not a plain number like 1234.5")
+        if not least <= value <= most:
+            wanted = f"at least {least:g}" if value < least else f"at most {most:g}"
+            raise self.error(f"{column} is {text}, but must be {wanted}")
+        return value
+
+    def optional(self, column: str) -> float | None:
+        return self.number(column) if self.cells[column] else None
+
+
+def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    lines = read_text(path).split("\n")
+    at, delimiter, names = _find_header(path, lines, columns)
+    reader = csv.reader((line + "\n" for line in lines[at + 1 :]), delimiter=delimiter, skipinitialspace=True)
+    needed = max(map(names.index, columns)) + 1
+    try:
+        for cells in reader:
+            where = f"{path}, line {at + 1 + reader.line_num}"
+            cells = [cell.strip() for cell in cells]
+            if not any(cells) or list(map(_name, cells)) == names:
+                continue
+            if any(cells[len(names) :]) or len(cells) < needed - 1:
+                raise EacoError(f"{where}: {len(cells)} values where the header has {len(names)}")
+            # Some programs leave out an empty last cell.
+            yield Row(where, dict(zip(names, [*cells, ""], strict=False)))
+    except csv.Error as error:
+        raise EacoError(f"{path}, line {at + 1 + reader.line_num}: {error}") from error
+
+
+def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+    candidates = [
+        (at, delimiter, [_name(cell) for cell in line.split(delimiter)])
+        for at, line in enumerate(lines[:TITLE_LINES])
+        for delimiter in DELIMITERS
+    ]
+    at, delimiter, names = max(candidates, key=lambda candidate: len(set(columns) & set(candidate[2])))
+    if missing := [column for column in columns if column not in names]:
+        raise EacoError(f"{path}, line {at + 1}: the header lacks {', '.join(missing)}")
+    if twice := [column for column in columns if names.count(column) > 1]:
+        raise EacoError(f"{path}, line {at + 1}: the header has {twice[0]} twice")
+    return at, delimiter, names
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())

@@ -1,0 +1,148 @@
+"""The simulated cluster: who runs where and how fast, and the energy that it takes."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from eaco_slurm.core.model import Gpu
+from eaco_slurm.sim.physics import GpuState, Physics
+from eaco_slurm.sim.scenario import Arrival, Scenario
+
+Ending = Literal["continues", "evicted", "done"]
+
+
+class Stretch(NamedTuple):
+    job: str
+    gpus: tuple[Gpu, ...]
+    start_s: float
+    end_s: float
+    paused: bool
+    ending: Ending
+
+
+@dataclass(slots=True, eq=False)
+class Life:
+    """A job as it really is."""
+
+    arrival: Arrival
+    gpus: tuple[Gpu, ...] = ()
+    paused: bool = False
+    shared: bool = False
+    speed: float = 0.0
+    power_w: float = 0.0  # per GPU, above idle
+    work_s: float = 0.0  # as of `updated_s`
+    energy_j: float = 0.0  # likewise, per GPU
+    updated_s: float = 0.0
+    checkpoints: int = 0
+    stretch_s: float = 0.0  # when its present stretch began
+    first_start_s: float | None = None
+    end_s: float | None = None
+    evictions: int = 0
+
+    def advance(self, now_s: float) -> None:
+        self.work_s += self.speed * (now_s - self.updated_s)
+        self.energy_j += self.power_w * (now_s - self.updated_s)
+        self.updated_s = now_s
+
+    def next_milestone(self) -> tuple[float, bool]:
+        """When it reaches its next checkpoint or its end at its present speed, and whether that is the end."""
+        arrival = self.arrival
+        goal_s = min((self.checkpoints + 1) * arrival.checkpoint_s or math.inf, arrival.duration_s)
+        in_s = max(goal_s - self.work_s, 0.0) / self.speed if self.speed else math.inf
+        return self.updated_s + in_s, goal_s == arrival.duration_s
+
+
+@dataclass(slots=True)
+class Device:
+    state: GpuState
+    lives: list[Life] = field(default_factory=list)
+    overfull: bool = False
+
+
+class World:
+    def __init__(self, scenario: Scenario) -> None:
+        self.cluster = scenario.cluster
+        self.now_s = 0.0
+        self.stretches: list[Stretch] = []
+        self.awake: set[str] = set()
+        self.awake_s = 0.0  # summed over nodes
+        self.work_j = 0.0  # the GPUs' energy above idle
+        self._work_w = 0.0
+        self._physics = Physics(scenario)
+        self._devices: dict[Gpu, Device] = {}
+        self._holdings: dict[str, int] = {}  # GPUs held on each node, once for each job
+        self.emptied_s: dict[str, float] = {}
+
+    @property
+    def energy_j(self) -> float:
+        return self.work_j + self.awake_s * self.cluster.static_w
+
+    def advance(self, now_s: float) -> None:
+        self.work_j += self._work_w * (now_s - self.now_s)
+        self.awake_s += len(self.awake) * (now_s - self.now_s)
+        self.now_s = now_s
+
+    def start(self, life: Life, gpus: tuple[Gpu, ...]) -> list[Life]:
+        """This and the next two return the jobs whose company has changed."""
+        life.gpus, life.stretch_s, life.updated_s = gpus, self.now_s, self.now_s
+        if life.first_start_s is None:
+            life.first_start_s = self.now_s
+        for gpu in gpus:
+            if gpu not in self._devices:
+                self._devices[gpu] = Device(self._physics.state(()))
+            self._devices[gpu].lives.append(life)
+            self._holdings[gpu.node] = self._holdings.get(gpu.node, 0) + 1
+            self.awake.add(gpu.node)
+            self.emptied_s.pop(gpu.node, None)
+        return self._rebalance(gpus)
+
+    def set_paused(self, life: Life, paused: bool) -> list[Life]:
+        self._close_stretch(life, "continues")
+        life.paused = paused
+        return self._rebalance(life.gpus)
+
+    def stop(self, life: Life, ending: Ending) -> list[Life]:
+        life.advance(self.now_s)
+        self._close_stretch(life, ending)
+        gpus, life.gpus, life.paused, life.speed, life.power_w = life.gpus, (), False, 0.0, 0.0
+        if ending == "done":
+            life.end_s = self.now_s
+        else:
+            life.evictions += 1
+            life.work_s = life.checkpoints * life.arrival.checkpoint_s
+        for gpu in gpus:
+            self._devices[gpu].lives.remove(life)
+            self._holdings[gpu.node] -= 1
+            if not self._holdings[gpu.node]:
+                self.emptied_s[gpu.node] = self.now_s
+        return self._rebalance(gpus)
+
+    def _close_stretch(self, life: Life, ending: Ending) -> None:
+        if self.now_s > life.stretch_s or ending != "continues":
+            self.stretches.append(Stretch(life.arrival.id, life.gpus, life.stretch_s, self.now_s, life.paused, ending))
+        life.stretch_s = self.now_s
+
+    def _rebalance(self, gpus: Iterable[Gpu]) -> list[Life]:
+        touched: dict[Life, None] = {}
+        for gpu in gpus:
+            device = self._devices[gpu]
+            state = self._physics.state(
+                tuple(sorted(life.arrival.workload for life in device.lives if not life.paused))
+            )
+            self._work_w += state.power_w - device.state.power_w
+            device.state = state
+            device.overfull = not self._physics.fits([life.arrival.workload for life in device.lives])
+            touched |= dict.fromkeys(device.lives)
+        for life in touched:
+            self._set_speed(life)
+        return list(touched)
+
+    def _set_speed(self, life: Life) -> None:
+        life.advance(self.now_s)
+        devices, name = [self._devices[gpu] for gpu in life.gpus], life.arrival.workload
+        life.shared = any(len(device.lives) > 1 for device in devices)
+        life.speed = life.power_w = 0.0
+        if not life.paused:
+            life.speed = min(0.0 if device.overfull else device.state.speeds[name] for device in devices)
+            life.power_w = sum(device.state.powers_w[name] for device in devices) / len(devices)
