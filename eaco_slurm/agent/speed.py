@@ -62,11 +62,9 @@ class _File:
             elif bar is latest and ends_chunk and chunk.timed:
                 speeds[bar] = bar.measure(chunk.before_s, FILE_TIME_BLUR_S)
             else:
-                # A bar that kept going was last drawn within about one of its intervals of the end.
-                intervals = 1 if bar.in_break else advances[bar]
-                speeds[bar] = bar.measure(
-                    chunk.before_s, (chunk.before_s - chunk.after_s) / intervals + FILE_TIME_BLUR_S
-                )
+                # It was last drawn within about one of its intervals of the end, unless a break has begun.
+                interval_s = (chunk.before_s - chunk.after_s) / advances[bar]
+                speeds[bar] = bar.measure(chunk.before_s, interval_s + FILE_TIME_BLUR_S)
         if latest:
             latest.busy_s += chunk.before_s - self._advanced_s
             self._advanced_s = chunk.before_s

@@ -46,7 +46,8 @@ class Rig:
         for process in reversed(self._started):
             if process.poll() is None:
                 os.killpg(process.pid, 9)
-            process.communicate()
+            with process:  # closes its pipes
+                process.wait()
 
     def start(self, command, variables=None, **options):
         environment = self.environment | (variables or {})

@@ -1,0 +1,84 @@
+"""What stands around an agent on this host: a munged, a daemon that only listens, and slurmstepd."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import msgspec
+
+from eaco_slurm.api import munge
+from eaco_slurm.api.samples import Batch
+from eaco_slurm.settings import Daemon
+from tests.emulator.rig import until
+
+MUNGED = shutil.which("munged", path=f"{os.environ['PATH']}:/usr/sbin")
+AGENT = [sys.executable, "-c", "from eaco_slurm.cli.main import main; main()", "agent"]
+
+
+@contextmanager
+def munged(folder):
+    """The path of its socket."""
+    (folder / "key").write_bytes(os.urandom(64))
+    (folder / "key").chmod(0o600)
+    files = [f"--{name}-file={folder / name}" for name in ("key", "pid", "seed")]
+    command = [MUNGED, "--foreground", "--force", f"--socket={folder}/munge", *files]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            until((folder / "pid").exists)
+            yield f"{folder}/munge"
+        finally:
+            process.kill()
+
+
+class Listener(ThreadingHTTPServer):
+    """Answers each post with `status`, once `awake` is set."""
+
+    def __init__(self, munge_socket):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.daemon = Daemon("127.0.0.1", self.server_port, munge_socket=munge_socket)
+        self.status, self.awake = 200, threading.Event()
+        self.sizes, self.answered, self.nodes, self.samples = [], [], set(), []
+        self.awake.set()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.awake.set()
+        self.shutdown()
+        self.server_close()
+
+    def settings(self, sample_s):
+        daemon = f'host = "127.0.0.1"\nport = {self.server_port}\nmunge_socket = "{self.daemon.munge_socket}"'
+        return f"[daemon]\n{daemon}\n[agent]\nsample_s = {sample_s}\n"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body, server = self.rfile.read(int(self.headers["Content-Length"])), self.server
+        munge.verify(self.headers["Authorization"].split()[1], "POST", "/v1/samples", body, server.daemon.munge_socket)
+        server.sizes.append(len(body))
+        server.awake.wait()
+        status = server.status
+        if status == 200:
+            batch = msgspec.json.decode(body, type=Batch)
+            server.nodes.add(batch.node)
+            server.samples += batch.samples
+        server.answered.append(status)
+        self.send_response_only(status)
+        self.end_headers()
+        self.wfile.write(json.dumps({} if status == 200 else {"error": "no"}).encode())
+
+
+def step(emulator, name, script, variables=None):
+    """Run `script` below a shell that looks like the slurmstepd of step `name`. That takes root."""
+    shell = emulator.state / "slurmstepd"
+    if not shell.exists():
+        shell.symlink_to("/bin/sh")
+    process = emulator.start([f"slurmstepd: [{name}]"], variables, executable=shell, stdin=subprocess.PIPE)
+    process.stdin.write(f"{script}\nexit\n".encode())
+    process.stdin.flush()
+    return process

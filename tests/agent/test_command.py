@@ -1,0 +1,86 @@
+"""`eaco agent` from the emulator to a listening daemon."""
+
+import ctypes.util
+import os
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from eaco_slurm.agent.service import node_name
+from eaco_slurm.api.samples import Use
+from eaco_slurm.settings import Agent
+from tests.agent.rig import AGENT, step
+from tests.emulator.rig import until
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's processes pass for slurmstepd")
+
+
+@pytest.fixture
+def agent(emulator, listener, tmp_path):
+    (tmp_path / "eaco.toml").write_text(listener.settings(sample_s=0.1))
+    variables = {"EACO_CONFIG": f"{tmp_path}/eaco.toml", "SLURMD_NODENAME": "node7"}
+    process = emulator.start(AGENT, variables, stderr=subprocess.PIPE, text=True)
+    until(lambda: listener.samples)
+    return process
+
+
+def reports(listener, job):
+    return [progress for sample in listener.samples for progress in sample.progress if progress.job == job]
+
+
+def train(workload, gpus, options=""):
+    return f"env CUDA_VISIBLE_DEVICES={gpus} train --workload {workload} --seconds 600 {options}"
+
+
+@needs_root
+def test_jobs_are_measured(emulator, listener, agent, tmp_path):
+    step(emulator, "1.batch", f"{train('resnet50', '0,1')} >{tmp_path}/1 2>&1")
+    guest = step(emulator, "2.batch", f"sh -c '{train('alexnet', 0)} 2>&1 | cat' >{tmp_path}/2")
+    step(emulator, "3.batch", f"sleep 600 >>{tmp_path}/3")
+    step(emulator, "3.0", f"{train('vgg16', 2)} 2>&1 | cat >>{tmp_path}/3")
+    expected = [(Use(1, 14392, 35), Use(2, 1380, 5)), (Use(1, 14392, 35),), (Use(3, 16807, 48),), ()]
+    until(lambda: [gpu.uses for gpu in listener.samples[-1].gpus] == expected)
+    until(lambda: all(any(progress.speed for progress in reports(listener, job)) for job in (1, 2, 3)))
+    os.killpg(guest.pid, signal.SIGSTOP)
+    until(lambda: listener.samples[-1].gpus[0].uses == (Use(1, 14392, 37), Use(2, 1380, 0)))
+    assert not [gpu.trouble for sample in listener.samples for gpu in sample.gpus if gpu.trouble]
+
+
+@needs_root
+def test_a_checkpoint_and_then_a_death_by_memory(emulator, listener, agent, tmp_path):
+    script = train("alexnet", 0, f"--checkpoint {tmp_path}/checkpoint --grow-to 20000 --grow-after 2")
+    emulator.train("vgg16").stderr.read(1)
+    step(emulator, "5.batch", f"{script} >{tmp_path}/log 2>&1", {"EACO_PROGRESS_FILE": f"{tmp_path}/progress"})
+    pid = until(lambda: list(emulator.speeds())[1:])[0]
+    os.kill(pid, signal.SIGUSR1)
+    until(lambda: any(progress.out_of_memory for progress in reports(listener, 5)))
+    assert reports(listener, 5)[-1].checkpoint_s == (tmp_path / "progress").stat().st_mtime
+
+
+def test_a_process_of_no_job_whatever_its_environment_says(emulator, listener, agent):
+    stranger = emulator.train("alexnet", gpus="3", SLURM_JOB_ID="9")
+    trouble = f"process {stranger.pid} belongs to no job"
+    until(lambda: listener.samples[-2:][0].gpus[3].trouble == trouble)
+    agent.terminate()
+    assert f"GPU 3: {trouble}" in agent.communicate()[1]
+    assert (agent.returncode, listener.nodes, listener.samples[-1].gpus[3].uses) == (0, {"node7"}, ())
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="this host has NVML")
+def test_no_nvml_is_one_line(tmp_path):
+    (tmp_path / "eaco.toml").touch()
+    result = subprocess.run(AGENT, env={"EACO_CONFIG": f"{tmp_path}/eaco.toml"}, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.splitlines() == [
+        "Error: cannot start NVML (NVML Shared Library Not Found); run the agent on a node where nvidia-smi works"
+    ]
+
+
+def test_the_node_name(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "gpu3.example.org")
+    monkeypatch.delenv("SLURMD_NODENAME", raising=False)
+    assert node_name(Agent()) == "gpu3"
+    monkeypatch.setenv("SLURMD_NODENAME", "node3")
+    assert [node_name(Agent()), node_name(Agent(node="own"))] == ["node3", "own"]

@@ -1,0 +1,215 @@
+"""Following a job's files. The job is a `sleep` that holds them open, and the test writes its output."""
+
+import os
+import subprocess
+import tempfile
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from eaco_slurm.agent.processes import Member, User
+from eaco_slurm.agent.tail import TAIL_BYTES, Tail
+from eaco_slurm.agent.watchers import Watchers
+from eaco_slurm.api.samples import Progress
+from tests.emulator.rig import until
+
+ERROR = "torch.OutOfMemoryError: CUDA out of memory.\n"
+OUT_OF_MEMORY = (Progress(7, out_of_memory=True),)
+ME = User(os.geteuid(), os.getegid(), ())
+OTHER = User(54321, 54321, (54322,))
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can take another user's rights")
+
+
+@pytest.fixture
+def folder():
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@pytest.fixture
+def start(folder):
+    started = []
+
+    def start(stdout="log", stderr="log", user=ME, job=7):
+        ids = {} if user == ME else {"user": user.uid, "group": user.gid, "extra_groups": user.groups}
+        environment = {"EACO_PROGRESS_FILE": f"{folder}/progress"}
+        with (folder / stdout).open("a") as out, (folder / stderr).open("a") as err:
+            started.append(subprocess.Popen(["sleep", "600"], stdout=out, stderr=err, env=environment, **ids))
+        until(Path(f"/proc/{started[-1].pid}/cmdline").read_bytes)
+        return Member(started[-1].pid, job, user, (started[-1].pid,))
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def look():
+    watchers = Watchers(wait_s=30)
+
+    def look(*members, paused=False):
+        return watchers.collect({7: members} if members else {}, {member.pid for member in members if paused})
+
+    yield look
+    look(), look()
+
+
+def append(path, text, ago_s=0):
+    """The time at which it seems to have been written."""
+    with path.open("a") as file:
+        file.write(text)
+    written_s = int(time.time()) - ago_s
+    os.utime(path, (written_s, written_s))
+    return written_s
+
+
+@pytest.fixture
+def write(folder):
+    """Appends to a file, each time 10 s later by the file's time."""
+    times_s = {}
+
+    def write(name, text):
+        times_s[name] = times_s.get(name, append(folder / name, "", ago_s=1000)) + 10
+        append(folder / name, text)
+        os.utime(folder / name, (times_s[name],) * 2)
+        return times_s[name]
+
+    return write
+
+
+def drawing(step):
+    return f"\r  1%|#   | {step}/9000 [00:01<00:09, 1.5it/s]"
+
+
+def test_a_tail_reads_a_bounded_end_of_what_is_new(folder):
+    append(folder / "log", "old")
+    tail = Tail.open(str(folder / "log"), follow_link=False)
+    assert tail.read() is None
+    os.truncate(folder / "log", 10 << 30)
+    append(folder / "log", "new")
+    chunk = tail.read()
+    assert (len(chunk.data), chunk.data[-3:], chunk.gap) == (TAIL_BYTES, b"new", True)
+    (folder / "log").write_text("again")
+    assert tail.read().data == b"again"
+    tail.close()
+
+
+def test_a_tail_opens_only_regular_files(folder):
+    os.mkfifo(folder / "fifo")
+    (folder / "link").symlink_to(__file__)
+    for path in (folder / "fifo", folder / "link", folder / "absent", folder, os.devnull):
+        assert Tail.open(str(path), follow_link=False) is None
+
+
+@pytest.mark.parametrize("stream", ["out", "err"])
+def test_speed_from_either_stream(start, look, write, stream):
+    job = start("out", "err")
+    assert look(job) == ()
+    write(stream, drawing(0) + drawing(10))
+    assert look(job) == ()
+    write(stream, drawing(60))
+    assert look(job) == (Progress(7, speed=5),)
+    assert look(job) == ()
+
+
+def test_a_stream_that_is_no_file_is_sought_among_kin(start, look, write):
+    task, script = start(os.devnull, os.devnull), start()
+    task = replace(task, kin=(task.pid, script.pid))
+    look(task)
+    write("log", ERROR)
+    assert look(task) == OUT_OF_MEMORY
+
+
+def test_no_speed_spans_a_pause(start, look, write):
+    job, answers = start(), []
+    look(job)
+    for step, paused in ((0, False), (10, False), (20, True), (21, False), (71, False)):
+        write("log", drawing(step))
+        answers += look(job, paused=paused)
+    assert answers == [Progress(7, speed=5)]
+
+
+def test_the_progress_file_wins_over_the_log(start, look, write):
+    job = start()
+    look(job)
+    for step in (1, 10, 30):
+        write("log", drawing(step * 9))
+        write("progress", f"step {step}\n")
+        answer = look(job)
+    assert answer == (Progress(7, speed=2),)
+    checkpoint_s = write("progress", "checkpoint\n")
+    assert look(job) == look(job) == (Progress(7, checkpoint_s=checkpoint_s),)
+
+
+@pytest.mark.parametrize(("text", "known"), [("checkpoint\n", True), ("checkpoint\nstep 9\n", False)])
+def test_a_checkpoint_from_before_the_agent_started_keeps_its_time(start, look, write, text, known):
+    written_s = write("progress", text)
+    assert look(start()) == (Progress(7, checkpoint_s=written_s),) * known
+
+
+@pytest.mark.parametrize("samples_later", [0, 1])
+def test_last_words_are_read_after_the_processes_have_gone(start, look, write, samples_later):
+    look(start())
+    assert [look() for _ in range(samples_later)] == [()] * samples_later
+    write("log", ERROR)
+    assert [look(), look()] == [OUT_OF_MEMORY, ()]
+
+
+def test_an_earlier_run_does_not_count_again(start, look, write):
+    write("log", ERROR)
+    assert look(start()) == ()
+    write("log", ERROR)
+    requeued = start()
+    assert [look(requeued), look(requeued)] == [OUT_OF_MEMORY, ()]
+
+
+def test_an_ended_job_leaves_no_thread_and_no_open_file(start, look, write, folder):
+    write("progress", "step 1\n")
+    look(start(), start("out", "err"))
+    look(), look()
+    until(lambda: "job 7" not in [thread.name for thread in threading.enumerate()])
+    assert not [link for link in Path("/proc/self/fd").iterdir() if link.resolve().parent == folder]
+
+
+def test_a_hung_file_system_holds_up_only_its_job(start, write, monkeypatch):
+    jobs, watchers, thaw = {7: [start()], 8: [start("other", "other", job=8)]}, Watchers(0.02), threading.Event()
+    opened, read = set(), Tail.read
+
+    def hanging(tail):
+        opened.add(threading.current_thread().name)
+        return read(tail) if threading.current_thread().name == "job 8" or thaw.wait() else None
+
+    monkeypatch.setattr(Tail, "read", hanging)
+    until(lambda: watchers.collect(jobs, set()) == () and len(opened) == 2)
+    write("log", ERROR), write("other", ERROR)
+    assert until(lambda: watchers.collect(jobs, set())) == (Progress(8, out_of_memory=True),)
+    thaw.set()
+    assert until(lambda: watchers.collect({}, set())) == OUT_OF_MEMORY
+    until(lambda: watchers.collect({}, set()) == () and all(t.name not in opened for t in threading.enumerate()))
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("uid", "gid", "readable"), [(OTHER.uid, 0, True), (0, OTHER.gid, True), (0, OTHER.groups[0], True), (0, 0, False)]
+)
+def test_a_log_is_read_with_its_users_rights(start, look, write, folder, uid, gid, readable):
+    job, groups = start(user=OTHER), os.getgroups()
+    os.chown(folder / "log", uid, gid)
+    (folder / "log").chmod(0o660)
+    look(job)
+    write("log", ERROR)
+    assert look(job) == OUT_OF_MEMORY * readable
+    assert ((folder / "log").read_text(), os.getgroups()) == (ERROR, groups)  # the other threads keep theirs
+
+
+@needs_root
+@pytest.mark.parametrize("owner", [OTHER.uid, 54399])
+def test_only_the_users_own_progress_file_counts(start, look, write, folder, owner):
+    written_s = write("progress", "checkpoint\n")
+    os.chown(folder / "progress", owner, owner)
+    assert look(start(user=OTHER)) == (Progress(7, checkpoint_s=written_s),) * (owner == OTHER.uid)

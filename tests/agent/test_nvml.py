@@ -1,0 +1,109 @@
+"""The gateway, through the real pynvml, against the emulator."""
+
+import ctypes
+import signal
+
+import pynvml
+import pytest
+
+from eaco_slurm.agent.nvml import GpuProcess, Nvml
+from eaco_slurm.api.samples import GpuSample
+from eaco_slurm.errors import EacoError
+from tests.emulator.rig import until
+
+
+@pytest.fixture(autouse=True)
+def library(emulator, emulator_prefix, monkeypatch):
+    """LD_LIBRARY_PATH is read only when a process starts."""
+    monkeypatch.setenv("GPU_EMULATOR_STATE", str(emulator.state))
+    monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(f"{emulator_prefix}/lib/libnvidia-ml.so.1"))
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+
+
+@pytest.fixture
+def job(emulator):
+    process = emulator.train("resnet50")
+    process.stderr.read(1)
+    return process
+
+
+def failing(code):
+    def query(*_):
+        raise pynvml.NVMLError(code)
+
+    return query
+
+
+def test_readings(emulator, job):
+    before, readings, after = emulator.gpu(), Nvml().read(), emulator.gpu()
+    assert [reading.gpu.slot for reading in readings] == [0, 1, 2, 3]
+    busy, idle = readings[:2]
+    assert busy.gpu == GpuSample(before["uuid"], 0, 32768, 14392, 37, 123.75, busy.gpu.energy_j)
+    assert before["index"] == 1
+    assert before["energy_j"] < busy.gpu.energy_j < after["energy_j"]
+    assert busy.processes == (GpuProcess(job.pid, 14392, 37),)
+    assert (idle.gpu.memory_used_mib, idle.gpu.util_pct, idle.gpu.power_w, idle.processes) == (0, 0, 45, ())
+
+
+def test_what_the_driver_cannot_say_is_none(emulator, job):
+    nvml = Nvml()
+    for fault, memory_mib, util_pct in (
+        ("no-process-memory", None, 37),
+        ("no-process-util", 14392, None),
+        ("garbage-util", 14392, None),
+    ):
+        emulator.control(fault, 0)
+        assert nvml.read()[0].processes == (GpuProcess(job.pid, memory_mib, util_pct),)
+        emulator.control("heal")
+    emulator.control("no-energy", 0)
+    gpu = nvml.read()[0].gpu
+    assert (gpu.energy_j, gpu.power_w, gpu.trouble) == (None, 123.75, None)
+
+
+@pytest.mark.parametrize("code", [pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS])
+def test_no_samples_mean_zero_only_on_an_idle_gpu(job, monkeypatch, code):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", failing(code))
+    nvml = Nvml()
+    assert nvml.read()[0].processes[0].util_pct is None
+    job.send_signal(signal.SIGSTOP)
+    until(lambda: nvml.read()[0].processes == (GpuProcess(job.pid, 14392, 0),))
+
+
+def test_gpus_that_nothing_may_share(emulator):
+    nvml = Nvml()
+    for minor, fault in enumerate(("lose", "mig", "exclusive")):
+        emulator.control(fault, minor)
+    gpus = [reading.gpu for reading in nvml.read()]
+    assert gpus[0] == GpuSample(emulator.gpu(0)["uuid"], 0, trouble="the GPU is lost")
+    assert [gpu.trouble for gpu in gpus[1:]] == ["MIG is on", "its compute mode is exclusive", None]
+    emulator.control("heal")
+    assert [reading.gpu.trouble for reading in nvml.read()] == [None] * 4
+
+
+def test_a_gpu_that_is_lost_from_the_start_joins_once_it_answers(emulator, caplog):
+    emulator.control("lose", 2)
+    nvml = Nvml()
+    assert [reading.gpu.slot for reading in nvml.read()] == [0, 1, 3]
+    assert "GPU is lost" in caplog.text
+    emulator.control("heal")
+    assert len(nvml.read()) == 4
+
+
+def test_a_reset_shows_in_the_counter_but_not_in_the_truth(emulator):
+    nvml, before_j = Nvml(), emulator.gpu()["energy_j"]
+    nvml.read()
+    emulator.control("reset-energy", 0)
+    assert nvml.read()[0].gpu.energy_j < emulator.gpu()["energy_j"] - before_j
+
+
+def test_an_old_driver():
+    for name in ("nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetComputeRunningProcesses_v3"):
+        pynvml._nvmlGetFunctionPointer_cache[name] = lambda *_: pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+    gpu = Nvml().read()[0].gpu
+    assert (gpu.memory_total_mib, gpu.trouble) == (32768, "the driver does not list its processes")
+
+
+def test_no_driver(monkeypatch, tmp_path):
+    monkeypatch.setenv("GPU_EMULATOR_STATE", str(tmp_path / "absent"))
+    with pytest.raises(EacoError, match=r"cannot start NVML \(Driver Not Loaded\)"):
+        Nvml()

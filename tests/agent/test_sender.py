@@ -1,0 +1,51 @@
+import pytest
+
+from eaco_slurm.agent.sender import Sender
+from eaco_slurm.api.client import MAX_REQUEST_BYTES
+from eaco_slurm.api.samples import GpuSample, Progress, Sample, Use
+from tests.emulator.rig import until
+
+GPUS = tuple(GpuSample(f"GPU-{slot}", slot, uses=(Use(7, None, 4.5),) * 4) for slot in range(8))
+
+
+def sample(time_s):
+    return Sample(time_s, GPUS, (Progress(7, 1.5),))
+
+
+@pytest.fixture
+def sender(listener):
+    sender = Sender(listener.daemon, "node1", buffer_s=600)
+    yield sender
+    sender.close(30)
+
+
+@pytest.mark.parametrize(("status", "times_s"), [(503, [1, 2]), (401, [1, 2]), (403, [1, 2]), (400, [2]), (413, [2])])
+def test_what_a_refusal_keeps(listener, sender, caplog, status, times_s):
+    listener.status = status
+    sender.add(sample(1))
+    until(lambda: caplog.messages)
+    listener.status = 200
+    sender.add(sample(2))
+    sender.close(30)
+    assert (listener.nodes, listener.samples) == ({"node1"}, [sample(time_s) for time_s in times_s])
+
+
+def test_a_lasting_failure_is_logged_once(listener, sender, caplog):
+    listener.status = 503
+    for time_s in range(3):
+        sender.add(sample(time_s))
+        until(lambda count=time_s: len(listener.answered) > count)
+    sender.close(30)
+    assert caplog.messages == ["the EaCO daemon cannot answer now: no; keeping samples for up to 600 s"]
+
+
+def test_a_hung_daemon_later_gets_the_newest_in_order_and_in_pieces(listener, sender):
+    listener.awake.clear()
+    sender.add(sample(0))
+    until(lambda: listener.sizes)
+    for time_s in range(1, 701):
+        sender.add(sample(time_s))
+    listener.awake.set()
+    sender.close(30)
+    assert [sample.time_s for sample in listener.samples] == [0, *range(100, 701)]
+    assert max(listener.sizes) < MAX_REQUEST_BYTES < sum(listener.sizes)
