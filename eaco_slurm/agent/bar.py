@@ -90,6 +90,8 @@ class Bar:
         if stretch_s < 0:  # the clock was set back
             self.forget()
         if stretch_s <= BLURS_PER_STRETCH * max(start.blur_s, end.blur_s):
+            if BLURS_PER_STRETCH * (start.blur_s - end.blur_s) > stretch_s:
+                self._start = self._origin = end  # starting over gives a speed sooner
             return None
         self._start = self._origin = end
         self.across_breaks = across_breaks

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from eaco_slurm.agent.output import LogParser, ProgressFileParser
 from eaco_slurm.agent.processes import Member
@@ -43,35 +44,45 @@ class JobFiles:
         self._progress_file.close()
 
 
+class _Log(NamedTuple):
+    tail: Tail
+    parser: LogParser
+    relayed: bool
+
+
 class _Logs:
     """Each is read from its end as found: what it held may be an earlier run's."""
 
     def __init__(self) -> None:
         self.meter = Speedometer()
-        self._open: dict[tuple[int, int], tuple[Tail, LogParser]] = {}
+        self._open: dict[tuple[int, int], _Log] = {}
 
     def find(self, member: Member) -> None:
         for stream in (1, 2):
-            found = (Tail.open(f"/proc/{pid}/fd/{stream}", follow_link=True) for pid in member.kin)
-            if tail := next(filter(None, found), None):
-                if tail.identity in self._open or len(self._open) == MAX_LOGS:
-                    tail.close()
-                else:
-                    self._open[tail.identity] = tail, LogParser()
+            for pid in member.kin:
+                if tail := Tail.open(f"/proc/{pid}/fd/{stream}", follow_link=True):
+                    self._add(_Log(tail, LogParser(), relayed=pid != member.pid))
+                    break
 
     def read(self) -> bool:
         """Whether a GPU ran out of memory."""
         out_of_memory = False
-        for tail, parser in self._open.values():
+        for tail, parser, relayed in self._open.values():
             if chunk := tail.read():
                 lines, reported = parser.feed(chunk)
-                self.meter.feed(tail.identity, lines, chunk)
+                self.meter.feed(tail.identity, lines, replace(chunk, relayed=True) if relayed else chunk)
                 out_of_memory |= reported
         return out_of_memory
 
     def close(self) -> None:
-        for tail, _ in self._open.values():
-            tail.close()
+        for log in self._open.values():
+            log.tail.close()
+
+    def _add(self, log: _Log) -> None:
+        if log.tail.identity in self._open or len(self._open) == MAX_LOGS:
+            log.tail.close()
+        else:
+            self._open[log.tail.identity] = log
 
 
 class _ProgressFile:

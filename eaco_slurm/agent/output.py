@@ -8,7 +8,8 @@ from eaco_slurm.agent.tail import Chunk
 
 LINE_BYTES = 1024  # no step count comes later in a line than this
 
-_TQDM_CLOCK = re.compile(rb" \[(?:(\d{1,5}):)?(\d\d):(\d\d)[<,]")
+_SLASH, _ESC = b"/\x1b"  # as numbers, which `in` finds several times faster
+_TQDM_CLOCK = re.compile(rb" \[((?:\d{1,5}:)?\d\d:\d\d)[<,]")
 _TQDM_COUNT = re.compile(rb"(\d{1,15})(?:/(\d{1,15})|/\?|[a-z]{2,10})")
 _KERAS = re.compile(rb"(?:\x1b\[1m)? *(\d{1,15})/(?:(\d{1,15})|Unknown)\b( - \d+s - )?.*?(?:s/step|ETA: )")
 _STEP_LINE = re.compile(rb"step +(\d{1,15})")
@@ -52,7 +53,7 @@ class LogParser:
         data = chunk.data if chunk.gap else self._unfinished + chunk.data
         out_of_memory = any(sign in data for sign in _OUT_OF_MEMORY)
         *finished, last = data.replace(b"\r", b"\n").split(b"\n")
-        lines = [line for text in finished[chunk.gap :] for line in _parse(text)]
+        lines = [line for text in finished[chunk.gap :] if text for line in _parse(text)]
         # A bar's latest drawing has no line end until the next one comes.
         drawn = [line for line in _parse(last) if line] if finished or not chunk.gap else []
         self._unfinished = b"" if drawn or out_of_memory else last[-LINE_BYTES:]
@@ -73,31 +74,43 @@ class ProgressFileParser:
 
 
 def _parse(text: bytes) -> tuple[Line, ...]:
-    text = text[:LINE_BYTES]
-    if (clock := _TQDM_CLOCK.search(text)) and (step := _tqdm(text, clock)):
-        return (step, *_other(text[clock.end() :].partition(b"]")[2]))  # what is printed next lands on its line
-    if keras := _KERAS.match(text):
-        step = Step(int(keras[1]), int(keras[2] or 0) or None, b"keras")
-        return (step._replace(number=0), step) if keras[3] else (step,)  # verbose=2 prints a whole epoch as one line
-    return _other(text)
+    if _SLASH in text:  # every bar has one, and most other lines have none
+        text = text[:LINE_BYTES]
+        if lines := _tqdm(text) or _keras(text):
+            return lines
+    return (None,) if _has_text(text) else ()
 
 
-def _other(text: bytes) -> tuple[Line, ...]:
-    return (None,) if text and _ESCAPE.sub(b"", text).strip(b" \b") else ()
+def _has_text(text: bytes) -> bool:
+    return bool((_ESCAPE.sub(b"", text) if _ESC in text else text).strip(b" \b"))
 
 
-def _tqdm(text: bytes, clock: re.Match[bytes]) -> Step | None:
+def _keras(text: bytes) -> tuple[Line, ...]:
+    if not (drawn := _KERAS.match(text)):
+        return ()
+    step = Step(int(drawn[1]), int(drawn[2] or 0) or None, b"keras")
+    return (step._replace(number=0), step) if drawn[3] else (step,)  # verbose=2 prints a whole epoch as one line
+
+
+def _tqdm(text: bytes) -> tuple[Line, ...]:
+    if not (clock := _TQDM_CLOCK.search(text)):
+        return ()
     head, _, counts = text[: clock.start()].rpartition(b" ")
-    if not (count := _TQDM_COUNT.fullmatch(counts)):
-        return None
-    hours, minutes, seconds = clock.groups(b"0")
-    label, training = _describe(head.partition(b"%|")[0].rstrip(b" 0123456789")[:80])
-    clock_s = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
-    return Step(int(count[1]), int(count[2] or 0) or None, label, training, clock_s)
+    _, closed, rest = text[clock.end() :].partition(b"]")
+    if not (closed and (count := _TQDM_COUNT.fullmatch(counts))):
+        return ()
+    label, training = _describe(head)
+    step = Step(int(count[1]), int(count[2] or 0) or None, label, training, _seconds(clock[1]))
+    return (step, None) if rest and _has_text(rest) else (step,)  # what is printed next lands on a bar's line
 
 
 @lru_cache(maxsize=256)
-def _describe(description: bytes) -> tuple[bytes, bool]:
+def _seconds(clock: bytes) -> int:
+    return sum(int(part) * 60**place for place, part in enumerate(reversed(clock.split(b":"))))
+
+
+@lru_cache(maxsize=256)
+def _describe(head: bytes) -> tuple[bytes, bool]:
     """Only the first two words say what a bar is for. Later ones are often metrics, such as `val 0.93`."""
-    words = _WORD.findall(_ESCAPE.sub(b"", description).lower())[:2]
+    words = _WORD.findall(_ESCAPE.sub(b"", head.partition(b"%|")[0][:80]).lower())[:2]
     return words[0] if words else b"", not any(map(_NOT_TRAINING.fullmatch, words))

@@ -59,11 +59,12 @@ class _File:
             bar.after_gap |= chunk.gap
             if bar not in advances:
                 bar.stand_still()
-            elif bar is latest and ends_chunk and chunk.timed:
+            elif bar is latest and ends_chunk and chunk.timed and not chunk.relayed:
                 speeds[bar] = bar.measure(chunk.before_s, FILE_TIME_BLUR_S)
             else:
                 # It was last drawn within about one of its intervals of the end, unless a break has begun.
-                interval_s = (chunk.before_s - chunk.after_s) / advances[bar]
+                since_s = min(self._advanced_s, chunk.after_s) if chunk.relayed else chunk.after_s
+                interval_s = (chunk.before_s - since_s) / advances[bar]
                 speeds[bar] = bar.measure(chunk.before_s, interval_s + FILE_TIME_BLUR_S)
         if latest:
             latest.busy_s += chunk.before_s - self._advanced_s

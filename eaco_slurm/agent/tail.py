@@ -19,6 +19,7 @@ class Chunk:
     before_s: float
     timed: bool = True  # its last byte was written at `before_s`
     gap: bool = False  # bytes before it were skipped
+    relayed: bool = False  # it came through srun or a pipe, which may hold bytes back
 
 
 class Tail:

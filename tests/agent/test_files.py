@@ -34,12 +34,12 @@ def folder():
 def start(folder):
     started = []
 
-    def start(stdout="log", stderr="log", user=ME, job=7):
+    def start(stdout="log", stderr="log", user=ME, job=7, script="exec sleep 600"):
         ids = {} if user == ME else {"user": user.uid, "group": user.gid, "extra_groups": user.groups}
-        environment = {"EACO_PROGRESS_FILE": f"{folder}/progress"}
+        environment = {"EACO_PROGRESS_FILE": f"{folder}/progress", "PATH": os.defpath}
         with (folder / stdout).open("a") as out, (folder / stderr).open("a") as err:
-            started.append(subprocess.Popen(["sleep", "600"], stdout=out, stderr=err, env=environment, **ids))
-        until(Path(f"/proc/{started[-1].pid}/cmdline").read_bytes)
+            started.append(subprocess.Popen(["sh", "-c", script], stdout=out, stderr=err, env=environment, **ids))
+        until(lambda: Path(f"/proc/{started[-1].pid}/cmdline").read_bytes().startswith(b"sleep"))
         return Member(started[-1].pid, job, user, (started[-1].pid,))
 
     yield start
@@ -213,3 +213,13 @@ def test_only_the_users_own_progress_file_counts(start, look, write, folder, own
     written_s = write("progress", "checkpoint\n")
     os.chown(folder / "progress", owner, owner)
     assert look(start(user=OTHER)) == (Progress(7, checkpoint_s=written_s),) * (owner == OTHER.uid)
+
+
+@needs_root
+def test_a_progress_file_in_a_private_mount(start, look, folder):
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("this host allows no private mounts")
+    inside = f"mount -t tmpfs none {folder}; echo checkpoint >$EACO_PROGRESS_FILE; exec sleep 600"
+    (progress,) = look(start(script=f"exec unshare --mount sh -c '{inside}'"))
+    assert progress.checkpoint_s
+    assert not (folder / "progress").exists()

@@ -15,7 +15,7 @@ LOGS = Path(__file__).with_name("logs")
 BARS = ["tqdm_plain", "tqdm_nested", "tqdm_no_total", "huggingface", "lightning", "keras"]
 
 
-def play(writes, sample_s, timed=True, tail=None):
+def play(writes, sample_s, timed=True, tail=None, relayed=False):
     """The speeds from (time, bytes) writes that are read every `sample_s`, at most `tail` writes at a time."""
     parser, meter, speeds, polls = LogParser(), Speedometer(), [], {}
     for time_s, text in writes:
@@ -23,7 +23,7 @@ def play(writes, sample_s, timed=True, tail=None):
     for poll, new in polls.items():
         kept = new[-tail:] if tail else new
         before_s = new[-1][0] if timed else (poll + 1) * sample_s
-        chunk = Chunk(b"".join(text for _, text in kept), poll * sample_s, before_s, timed, gap=kept != new)
+        chunk = Chunk(b"".join(text for _, text in kept), poll * sample_s, before_s, timed, kept != new, relayed)
         meter.feed("log", parser.feed(chunk)[0], chunk)
         speeds.append(meter.take())
     return [speed for speed in speeds if speed is not None]
@@ -108,6 +108,28 @@ def test_an_unsure_time_makes_a_longer_stretch(doubt, step_s):
     speeds = play(writes, 5, timed=doubt == "other lines")
     assert len(speeds) >= 5
     assert speeds == pytest.approx([1 / step_s] * len(speeds), rel=0.05)
+
+
+def through_srun(writes):
+    """slurmstepd holds back a line until it is 1024 bytes long."""
+    held = b""
+    for time_s, text in writes:
+        held += text
+        if len(held) >= 1024:
+            yield time_s, held[:1024]
+            held = held[1024:]
+
+
+@pytest.mark.parametrize("step_s", [0.1, 2])
+@pytest.mark.parametrize("style", ["tqdm", "keras"])
+def test_output_that_srun_holds_back(style, step_s):
+    writes = epoch(600, 400, step_s)
+    if style == "keras":
+        drawing = b"\b" * 60 + b"\r%d/401 " + b"=" * 70 + b" 1s 5ms/step - accuracy: 0.5000 - loss: 0.3369"
+        writes = [(time_s, drawing % step) for step, (time_s, _) in enumerate(writes)]
+    speeds = play([(0, bar(0, 5, 0)), *through_srun(writes)], 1, relayed=True)
+    assert len(speeds) >= 8
+    assert speeds == pytest.approx([1 / step_s] * len(speeds), rel=0.1 if style == "keras" else 0.05)
 
 
 def test_epochs_shorter_than_a_sample_count_with_their_evaluation():
