@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from eaco_slurm.api import client
-from eaco_slurm.api.marker import Marker
+from eaco_slurm.api.marker import NO_LEASE, Marker
 from eaco_slurm.settings import Settings
 from eaco_slurm.submit.request import Request
 
@@ -56,8 +56,8 @@ def _verdict(answer: Answer, marker: Marker, request: Request) -> str:
         return "asks for no GPUs, so has none to share"
     if marker.exclusive:
         return "will run alone, as --eaco-exclusive asks, and be measured"
-    if not answer.acting:
-        return f"will run alone and be measured: {answer.why_not}"
+    if marker.no_lease or not answer.acting:
+        return f"will run alone and be measured: {NO_LEASE[marker.no_lease] if answer.acting else answer.why_not}"
     if not answer.forecast.get("shares"):
         return f"is expected to start alone: {answer.forecast.get('reason') or 'the history does not know it'}"
     slowdown = answer.forecast.get("slowdown")

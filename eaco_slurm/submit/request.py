@@ -20,6 +20,7 @@ _VARIABLES = {  # in the order in which sbatch reads them
     "SBATCH_NO_REQUEUE": "no-requeue",
     "SBATCH_OPEN_MODE": "open-mode",
     "SBATCH_REQUEUE": "requeue",
+    "SBATCH_TIMELIMIT": "time",
     "SBATCH_TRES_PER_TASK": "tres-per-task",
 }
 
@@ -28,6 +29,8 @@ class Request(NamedTuple):
     name: str
     gpus: int | None  # 0 if it asks for none; None if only Slurm can tell how many
     extra: str
+    deadline: str
+    time_limit: str  # the least that the job accepts
     log_is_truncated: bool  # by a restart, unless the site's default is to append
     obstacle: str  # why EaCO must leave this job alone
 
@@ -46,6 +49,8 @@ def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Re
         name=given.get("job-name", default_name),
         gpus=_gpus(given),
         extra=given.get("extra", ""),
+        deadline=given.get("deadline", ""),
+        time_limit=given.get("time-min") or given.get("time", ""),
         log_is_truncated="open-mode" not in given and "no-requeue" not in given,
         obstacle=line.doubt or header.doubt or _obstacle(given, line.heterogeneous or header.heterogeneous),
     )

@@ -2,12 +2,13 @@
 
 import os
 import re
+from datetime import datetime
 from typing import NamedTuple
 
 from eaco_slurm.api.marker import PREFIX, Marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
-from eaco_slurm.submit import choices, forecast, request, signature
+from eaco_slurm.submit import choices, forecast, lease, request, signature
 from eaco_slurm.submit.options import CommandLine
 from eaco_slurm.submit.script import acceptable
 
@@ -30,12 +31,14 @@ def prepare(
     # sbatch -v lists every option that is set, and a program that reads that list must not find ours.
     if not terminal and ("verbose" in line.values() or "SBATCH_DEBUG" in os.environ):
         return plain
-    marker = _marker(line, script, chosen)
+    marker = _marker(line, script, chosen, asked, settings)
     try:
         answer = forecast.consult(settings, marker, asked)
     except EacoError as error:
         return plain._replace(note=f"this job goes to sbatch as it is: {error}")
-    may_restart = answer.acting and asked.gpus != 0 and not chosen.exclusive
+    if not answer.acting:
+        marker = marker._replace(no_lease="observing")
+    may_restart = asked.gpus != 0 and not (marker.exclusive or marker.no_lease)
     fresh_log = may_restart and answer.truncates_logs and asked.log_is_truncated
     added = [f"--extra={_extra(asked.extra, marker)}", *["--open-mode=append"] * fresh_log]
     note = f"this job {forecast.summary(answer, marker, asked)}" if terminal else ""
@@ -50,13 +53,18 @@ def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, se
     asked = request.read(line, script, os.environ)
     if asked.obstacle:
         return f"This job would go to sbatch as it is: {asked.obstacle}"
-    marker = _marker(line, script, chosen)
+    marker = _marker(line, script, chosen, asked, settings)
     return forecast.explanation(forecast.consult(settings, marker, asked), marker, asked)
 
 
-def _marker(line: CommandLine, script: bytes, chosen: choices.Choices) -> Marker:
+def _marker(
+    line: CommandLine, script: bytes, chosen: choices.Choices, asked: request.Request, settings: Settings
+) -> Marker:
     exact, workload = signature.digests_of_command(script, line, chosen.tag, os.environ)
-    return Marker(exact, workload, chosen.tag, chosen.max_slowdown, chosen.exclusive, chosen.checkpoint_signal)
+    no_lease = lease.objection(asked, script, settings.daemon.lease_s, datetime.now())
+    return Marker(
+        exact, workload, chosen.tag, chosen.max_slowdown, chosen.exclusive, chosen.checkpoint_signal, no_lease
+    )
 
 
 def _extra(own: str, marker: Marker) -> str:

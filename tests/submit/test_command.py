@@ -34,7 +34,7 @@ def test_a_wrapped_command_gets_the_signature_of_its_plain_run(login):
 def test_the_command_line_wins_over_variables_and_those_over_the_script(login):
     login.script("#EACO --tag script --max-slowdown 1.5 --exclusive", "#EACO --eaco-checkpoint-signal USR2")
     variables = {"EACO_TAG": "variable", "EACO_MAX_SLOWDOWN": "1.4", "EACO_EXCLUSIVE": "0"}
-    assert login.submit("--eaco-tag=line", "job.sh", env=variables).marker[2:] == ("line", 1.4, False, "USR2")
+    assert login.submit("--eaco-tag=line", "job.sh", env=variables).marker[2:6] == ("line", 1.4, False, "USR2")
 
 
 @pytest.mark.parametrize("padding", [0, 300_000, MAX_SCRIPT_BYTES + 200_000])

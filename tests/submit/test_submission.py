@@ -129,6 +129,17 @@ def test_the_note_says_why_a_job_runs_alone(prepare, daemon):
     assert prepare().note.endswith("sharing is paused")
 
 
+def test_a_job_that_cannot_be_pinned_is_marked_to_take_no_lease(prepare, daemon):
+    daemon.answer["truncates_logs"] = True
+    assert "no_lease" not in prepare().arguments[0]
+    plan = prepare("-G1 -t5 --deadline now+310 job.sh")
+    assert plan.arguments[0].endswith("&no_lease=deadline")
+    assert "--deadline" in plan.note
+    assert not plan.fresh_log
+    daemon.answer["acting"] = False
+    assert prepare().arguments[0].endswith("&no_lease=observing")
+
+
 def test_a_refusing_daemon_means_plain_sbatch(prepare, daemon):
     daemon.status, daemon.answer = 409, {"error": "this Slurm has no --extra"}
     plan = prepare("--extra mine --eaco-tag t job.sh")

@@ -1,0 +1,50 @@
+"""Which jobs must not wait for the daemon to pin them."""
+
+import re
+from datetime import datetime, timedelta
+
+from eaco_slurm.submit import directives
+from eaco_slurm.submit.request import Request
+
+_SUBMISSION_S = 10  # for the job to reach the controller, and for the scheduler to start it after the lease
+_UNITS_S = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+
+
+def objection(request: Request, script: bytes, lease_s: float, now: datetime) -> str:
+    """A key of the marker's NO_LEASE, or "" if the job can wait."""
+    if request.deadline:
+        # Slurm refuses a job whose start plus its limit passes its deadline, so in doubt the job is not deferred.
+        left_s, limit_s = _until_s(request.deadline, now), _limit_s(request.time_limit)
+        if left_s is None or limit_s is None or left_s - limit_s < lease_s + _SUBMISSION_S:
+            return "deadline"
+    return "srun" if _has_step_per_gpu(script) else ""
+
+
+def _has_step_per_gpu(script: bytes) -> bool:
+    if b"-per-g" not in script:
+        return False
+    commands = (line for line in directives.head(script).replace("\\\n", " ").split("\n") if line.lstrip()[:1] != "#")
+    return any(re.search(r"--(cpus|mem|ntasks)-per-g", line.partition("srun")[2]) for line in commands)
+
+
+def _until_s(deadline: str, now: datetime) -> float | None:
+    """For `now+2hours`, `2030-01-31T18:00` and `18:00`; None for Slurm's rarer forms."""
+    if ahead := re.fullmatch(r"now\+([0-9]{1,9})(?:(second|minute|hour|day|week)s?)?", deadline.lower()):
+        return int(ahead[1]) * _UNITS_S[ahead[2] or ""]
+    try:
+        if re.fullmatch(r"\d\d:\d\d(:\d\d)?", deadline):
+            return ((datetime.fromisoformat(f"{now:%Y-%m-%d}T{deadline}") - now) % timedelta(days=1)).total_seconds()
+        return datetime.fromisoformat(deadline).timestamp() - now.timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _limit_s(limit: str) -> int | None:
+    """From `M`, `M:S`, `H:M:S` or `D-H[:M[:S]]`, in whole minutes. None if it is unlimited or the partition's."""
+    written = re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", limit)
+    if not written:
+        return None
+    fields = [int(field) for field in written[2].split(":")]
+    units_s = (3600, 60, 1) if written[1] or len(fields) == 3 else (60, 1)
+    limit_s = int(written[1] or 0) * 86_400 + sum(field * unit for field, unit in zip(fields, units_s, strict=False))
+    return -(-limit_s // 60) * 60 or None
