@@ -101,10 +101,9 @@ local function submit(job)
         add_word(job, marker)
     end
 
-    local is_plain_batch = job.script and (job.het_job_offset or slurm.NO_VAL) == slurm.NO_VAL
-    if is_plain_batch and asks_for(job, "gpu") then
+    if (job.het_job_offset or slurm.NO_VAL) == slurm.NO_VAL and asks_for(job, "gpu") then
         local wants_lease = marker and not marker:find("[:&]exclusive=") and not marker:find("[:&]no_lease=")
-        if wants_lease or (not marker and is_under_shared_limit(job)) then
+        if wants_lease or is_under_shared_limit(job) then
             lease(job)
         end
     end

@@ -1,0 +1,1 @@
+"""Reads and changes Slurm. Its strings stop here."""

@@ -1,0 +1,60 @@
+"""The note: EaCO's word in a job's `AdminComment`, which holds all that it takes to hand the job back to Slurm.
+
+Only an administrator can write it and it survives a requeue, so undoing needs no daemon and no database.
+`job_submit.lua` writes the first one. Jobs outlive an upgrade: unknown keys are ignored and none is ever renamed.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from urllib.parse import parse_qsl, urlencode
+
+PREFIX = "eaco-note:"
+_WORD = re.compile(rf"(?:^| ){PREFIX}(\S*)")
+
+
+class Step(StrEnum):
+    NONE = ""
+    LEASE = "lease"
+    PIN = "pin"
+    PAUSE = "pause"
+    RESTART = "restart"
+    RELEASED = "released"  # an admin handed it back, so the daemon leaves it alone
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    step: Step = Step.NONE
+    until_s: int = 0  # when this step is to be undone
+    begin_s: int = 0  # the owner's own --begin
+    placed_ms: int = 0  # orders jobs that start in the same second
+    restarts: int = 0  # Slurm's count when the job was pinned
+    own_limit_min: int = 0  # the time limit before EaCO stretched it…
+    stretched_min: int = 0  # …to this
+    boosted: int = 0  # 1 if its priority was raised, which wipes `nice`
+    nice: int = 0
+    limited: int = 0  # 1 if its shards count towards a GPU limit
+    was: Mapping[str, str] = field(default_factory=dict)  # the `scontrol update` that restores its request
+
+    def written_into(self, comment: str) -> str:
+        """`comment` with this note in place of any other."""
+        values = {name: getattr(self, name) for name in ("step", *_NUMBERS) if getattr(self, name)}
+        values |= {f"was.{key}": value for key, value in self.was.items()}
+        rest = _WORD.sub("", comment).strip(" ")
+        return f"{rest} {PREFIX}{urlencode(values, safe='/:,')}".lstrip(" ") if values else rest
+
+
+_NUMBERS = tuple(item.name for item in fields(Note) if item.type is int)
+_BLANK = Note()
+
+
+def find(comment: str) -> Note:
+    found = _WORD.search(comment)
+    if not found:
+        return _BLANK
+    values = dict(parse_qsl(found[1], keep_blank_values=True))
+    step = next((step for step in Step if step == values.get("step")), Step.NONE)
+    numbers = {name: int(values[name]) for name in _NUMBERS if re.fullmatch(r"-?[0-9]{1,18}", values.get(name, ""))}
+    was = {key.removeprefix("was."): value for key, value in values.items() if key.startswith("was.")}
+    return Note(step, was=was, **numbers)
