@@ -1,0 +1,1 @@
+"""The database. Only the daemon opens it."""

@@ -1,0 +1,118 @@
+"""Opens the database, brings its schema up to date, and writes rows."""
+
+import fcntl
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import alembic.command
+import alembic.config
+from alembic.util import CommandError
+from sqlalchemy import URL, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import Session
+
+from eaco_slurm import shipped_files
+from eaco_slurm.errors import EacoError
+from eaco_slurm.history.tables import Row
+
+LOCK_WAIT_S = 1  # the loop that guards jobs writes too, and must not wait long
+_ADVISORY_LOCK = 0xEAC0
+
+
+class DatabaseError(EacoError):
+    pass
+
+
+class Database:
+    """The history, held by this process alone until `close`."""
+
+    def __init__(self, url: str) -> None:
+        self._url = _parse(url)
+        with ExitStack() as stack, self._errors():
+            self._engine = _engine(self._url)
+            stack.callback(self._engine.dispose)
+            self._lock(stack)
+            self._migrate()
+            self._held = stack.pop_all()
+
+    def close(self) -> None:
+        self._held.close()
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self._errors(), Session(self._engine, expire_on_commit=False) as session:
+            yield session
+
+    def write(self, rows: Iterable[Row]) -> None:
+        """Insert or replace the rows, all or none."""
+        by_kind: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
+        for row in rows:
+            by_kind[type(row)].append({name: getattr(row, name) for name in row.__table__.columns.keys()})  # noqa: SIM118
+        dialect = sqlite if self._url.get_backend_name() == "sqlite" else postgresql
+        with self._errors(), self._engine.begin() as connection:
+            for kind, values in by_kind.items():
+                table = Row.metadata.tables[kind.__tablename__]
+                insert = dialect.insert(table)
+                others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+                connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), values)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.SQLAlchemyError, OSError, CommandError) as error:
+            cause = " ".join(str(getattr(error, "orig", None) or error).split())
+            hint = "; a newer EaCO may have written it" if isinstance(error, CommandError) else ""
+            raise DatabaseError(f"cannot use the database {self._url}: {cause}{hint}") from error
+
+    def _lock(self, stack: ExitStack) -> None:
+        if self._url.get_backend_name() == "sqlite":
+            path = Path(f"{self._url.database}.lock")
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                Path(str(self._url.database)).touch(mode=0o600)
+                return
+            except BlockingIOError:
+                pass
+        else:
+            connection = stack.enter_context(self._engine.connect().execution_options(isolation_level="AUTOCOMMIT"))
+            if connection.scalar(text("SELECT pg_try_advisory_lock(:key)"), {"key": _ADVISORY_LOCK}):
+                return
+        raise EacoError(f"another EaCO daemon is using the database {self._url}; only one may run")
+
+    def _migrate(self) -> None:
+        config = alembic.config.Config()
+        config.set_main_option("script_location", str(shipped_files.folder("sql")).replace("%", "%%"))
+        with self._engine.begin() as connection:
+            config.attributes["connection"] = connection
+            alembic.command.upgrade(config, "head")
+
+
+def _parse(url: str) -> URL:
+    try:
+        parsed = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        parsed = URL.create("")
+    if parsed.drivername in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.get_backend_name() == "postgresql" or (parsed.drivername == "sqlite" and parsed.database):
+        return parsed
+    raise EacoError("daemon.database must be sqlite:////PATH or postgresql://USER@HOST/NAME")
+
+
+def _engine(url: URL) -> Engine:
+    if url.get_backend_name() == "postgresql":
+        options = {"connect_timeout": 5, "options": f"-c lock_timeout={LOCK_WAIT_S}s", "tcp_user_timeout": 10_000}
+        try:
+            return create_engine(url, pool_pre_ping=True, connect_args=options)
+        except ImportError as error:
+            raise EacoError("PostgreSQL needs a driver: pip install 'eaco-slurm[postgresql]'") from error
+    engine = create_engine(url, connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None})
+    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA journal_mode=WAL"))
+    # Left to itself, Python's sqlite3 would commit each step of a migration on its own.
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine
