@@ -1,0 +1,166 @@
+"""One cycle of the daemon: look, book, follow up, decide, act, store."""
+
+import logging
+import threading
+from collections.abc import Sequence
+
+from eaco_slurm.core.actions import Action, Pause, Place, Queue, Restart, Resume, Wait
+from eaco_slurm.core.model import Running, Snapshot, Waiting
+from eaco_slurm.core.policy import Policy
+from eaco_slurm.daemon import quota
+from eaco_slurm.daemon.hands import Hands
+from eaco_slurm.daemon.inbox import Inbox
+from eaco_slurm.daemon.ledgers import Ledgers
+from eaco_slurm.daemon.meter import Meter
+from eaco_slurm.daemon.placer import Placer, describe, names_of
+from eaco_slurm.daemon.promises import Plan
+from eaco_slurm.daemon.register import Register, horizon_s
+from eaco_slurm.daemon.scene import Scene, holders
+from eaco_slurm.daemon.signatures import Signatures
+from eaco_slurm.daemon.survey import Survey, World
+from eaco_slurm.daemon.warden import Warden
+from eaco_slurm.history import queries
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.journal import Journal
+from eaco_slurm.settings import Settings
+from eaco_slurm.slurm.cluster import Config
+
+OLDEST_SLURM = (23, 11, 5)
+PAUSED = "paused"  # the name of the switch that `eaco pause` sets
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(self, settings: Settings, database: Database, observe: bool, now_s: float) -> None:
+        self.settings, self.database = settings, database
+        self.policy, self.policy_lock = Policy(settings.policy), threading.Lock()
+        self.inbox, self.journal = Inbox(horizon_s(settings)), Journal(database)
+        self.paused = queries.switch(database, PAUSED)
+        self.scene: Scene | None = None  # of the last cycle
+        self.why_observing = "the daemon runs with --observe" if observe else ""
+        for lesson in queries.lessons(database):
+            self.policy.learn(lesson)
+        recent = queries.recent(database, now_s - horizon_s(settings))
+        self.register, self.meter = Register(settings, self.journal, recent), Meter(settings, self.journal, recent)
+        self._observe, self._survey = observe, Survey()
+        self._hands = Hands(self.journal, settings.daemon.updates_per_s)
+        self._warden = Warden(settings, self.register, self._hands)
+        self._ledgers = Ledgers(settings, self.policy, self.register, self.meter, self._warden, self.journal)
+        self._signatures = Signatures(self.register, self.journal)
+        self._waiting_since_s: dict[str, float] = {}
+        self._observed: set[str] | None = None
+
+    @property
+    def why_not_placing(self) -> str:
+        paused = "an admin has paused sharing" * self.paused
+        return self.why_observing or paused or "the daemon cannot write its history" * bool(self.journal.trouble)
+
+    def cycle(self) -> bool:
+        """Returns whether Slurm was changed in a way that the next cycle should soon see."""
+        try:
+            world = self._survey.look()
+            self._check_version(world.config)
+            self._book(world)
+            if not self.why_observing and self._warden.follow_up(world):
+                world = self._survey.look()
+                self._book(world)
+            scene = Scene(world, self.settings, self.register, holders(world, self._survey), dict(self.inbox.latest))
+            actions = self._imagine(scene) if self.why_observing else self._act(scene)
+            with self.policy_lock:
+                self._ledgers.store(world.now_s)
+            self.scene = scene
+        finally:
+            self.journal.flush()
+        return any(not isinstance(action, Wait | Queue) for action in actions)
+
+    def _check_version(self, config: Config) -> None:
+        if self._observe:
+            return
+        why = ""
+        if config.version < OLDEST_SLURM:
+            found, oldest = (".".join(map(str, version)) for version in (config.version, OLDEST_SLURM))
+            why = f"Slurm {found} is older than {oldest}, and can give a shared GPU to an exclusive job"
+            if why != self.why_observing:
+                log.warning("only observing: %s", why)
+        self.why_observing = why
+
+    def _book(self, world: World) -> None:
+        ended, samples = self.register.update(world), self.inbox.take(world.now_s)
+        self.register.adopt({use.job for _, sample in samples for gpu in sample.gpus for use in gpu.uses}, world)
+        self._signatures.update(world)
+        with self.policy_lock:
+            self._ledgers.digest(samples)
+            self._ledgers.close(ended)
+        self.meter.forget_hours(world.now_s - horizon_s(self.settings))
+        self._hands.keep_only({job.raw_id for job in world.jobs})
+
+    def _act(self, scene: Scene) -> Sequence[Action]:
+        world, warden = scene.world, self._warden
+        lineup = scene.usher.line_up(self._survey, warden.spurned(world.now_s), self.why_not_placing)
+        over = quota.apply(world, lineup)
+        candidates = lineup.candidates
+        plan = Plan(world, (holder.stay(world.now_s) for holder in scene.holders.values()))
+        if candidates:
+            plan.book_queue(lineup, scene.usher, over)
+
+        running = tuple(
+            scene.running(holder, bool(holder.job.pinned_slots), job_id not in warden.deaf, job_id in warden.asked_s)
+            for job_id, holder in scene.holders.items()
+        )
+        since_s = self._remember_waiting([one.job.id for one in candidates], scene)
+        waiting = tuple(scene.waiting(one, since_s[one.job.id], lineup.rank[one.job.raw_id]) for one in candidates)
+        promised = tuple(booking.promise for booking in plan.bookings)
+        nodes, sharing = scene.nodes(self.meter.gpus.values()), not self.why_not_placing
+        with self.policy_lock:
+            actions = self.policy.decide(Snapshot(world.now_s, nodes, running, waiting, promised, sharing, True))
+            ledgers = [(one, ledger) for one in running if (ledger := self.policy.ledger(one.job.id))]
+
+        guarding = [action for action in actions if isinstance(action, Pause | Resume | Restart)]
+        warden.carry_out(guarding, scene)
+        busy = {action.job for action in guarding}
+        for one, ledger in ledgers:
+            if one.job.id not in busy:
+                warden.grow_limit(one, ledger, scene)
+        jobs = {one.job.id: one.job for one in running} | {one.job.id: one.job for one in waiting}
+        placer = Placer(self.settings, scene, lineup, plan, self._hands, jobs)
+        placer.carry_out((action for action in actions if isinstance(action, Place | Wait | Queue)), over)
+        for job_id in placer.failed:
+            warden.spurn(job_id, "Slurm did not accept its pin", world.now_s)
+        self.register.count_company(running, world.now_s)
+        return actions
+
+    def _remember_waiting(self, job_ids: Sequence[str], scene: Scene) -> dict[str, float]:
+        """Since when each job could have started. The policy forgets those that were cancelled before they did."""
+        now_s, before = scene.world.now_s, self._waiting_since_s
+        self._waiting_since_s = {job_id: before.get(job_id, now_s) for job_id in job_ids}
+        with self.policy_lock:
+            for job_id in (
+                before.keys() - self._waiting_since_s.keys() - self.register.rows.keys() - scene.holders.keys()
+            ):
+                self.policy.finish(job_id, now_s, completed=False)
+        return self._waiting_since_s
+
+    def _imagine(self, scene: Scene) -> Sequence[Action]:
+        """Ask where each job that has just started would have gone, had it and all the others come through EaCO."""
+        now_s, known = scene.world.now_s, scene.holders.keys() if self._observed is None else self._observed
+        running: list[Running] = []
+        waiting: list[Waiting] = []
+        for job_id, holder in scene.holders.items():
+            one, row = scene.running(holder, True, False, False), self.register.rows.get(job_id)
+            is_signed = (
+                one.job.signature.exact or not holder.job.batch or now_s - holder.start_s > self.settings.daemon.lease_s
+            )
+            if job_id in known or row is None:
+                running.append(one)
+            elif is_signed:
+                waiting.append(Waiting(one.job, now_s, nodes=scene.usher.nodes_for(holder.job)))
+        self._observed = {one.job.id for one in running} | {one.job.id for one in waiting}
+        with self.policy_lock:
+            actions = self.policy.decide(
+                Snapshot(now_s, scene.nodes(self.meter.gpus.values()), (*running,), (*waiting,))
+            )
+        for action in actions:
+            if isinstance(action, Place):
+                detail = {"gpus": names_of(action.gpus), "hosts": action.hosts, "refused": describe(action.refused)}
+                self._hands.record(scene.holders[action.job].job, "would pin", action.reason, **detail)
+        return ()

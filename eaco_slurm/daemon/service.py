@@ -1,0 +1,84 @@
+"""Starts the daemon and keeps its loop going."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from contextlib import closing
+
+from waitress.server import create_server
+
+from eaco_slurm.api import client
+from eaco_slurm.daemon.alarm import Alarm
+from eaco_slurm.daemon.loop import Loop
+from eaco_slurm.daemon.routes import Routes
+from eaco_slurm.errors import EacoError
+from eaco_slurm.history.database import Database
+from eaco_slurm.settings import Daemon, Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, observe: bool) -> None:
+    """Run until SIGTERM or SIGINT."""
+    daemon = settings.daemon
+    if min(daemon.lease_s, daemon.pin_s) < 3 * daemon.poll_s:
+        raise EacoError("daemon.lease_s and daemon.pin_s must each be at least three times daemon.poll_s")
+    with closing(Database(daemon.database)) as database:
+        loop, alarm, instance = (
+            Loop(settings, database, observe, time.time()),
+            Alarm(daemon.poll_s),
+            os.urandom(8).hex(),
+        )
+        _listen(Routes(loop, alarm, instance), daemon)
+        _check_alone(daemon, instance)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: alarm.stop())
+        log.info("listening on port %d%s", daemon.port, f"; {loop.why_not_placing}" * bool(loop.why_not_placing))
+        _run(loop, alarm)
+
+
+def _listen(routes: Routes, daemon: Daemon) -> None:
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    try:
+        server = create_server(
+            routes.app,
+            host=daemon.listen,
+            port=daemon.port,
+            threads=8,
+            connection_limit=900,
+            asyncore_use_poll=True,
+            channel_timeout=30,
+            # Up to here the API refuses with its own words; beyond, the server does not even read the body.
+            max_request_body_size=2 * client.MAX_REQUEST_BYTES,
+            max_request_header_size=1 << 16,
+        )
+    except (OSError, ValueError) as error:
+        raise EacoError(
+            f"cannot listen on {daemon.listen}:{daemon.port}: {error}; is another daemon running?"
+        ) from error
+    threading.Thread(target=server.run, name="api", daemon=True).start()
+
+
+def _check_alone(daemon: Daemon, instance: str) -> None:
+    """Only the daemon that the settings lead everybody to may act, whatever database another one has."""
+    try:
+        answering = client.call(daemon, "/v1/instance", timeout_s=10)["instance"]
+    except EacoError as error:
+        raise EacoError(f"daemon.host must lead to this daemon, and munged must run: {error}") from error
+    if answering != instance:
+        raise EacoError(f"another EaCO daemon answers at {daemon.host}:{daemon.port}; only one may run")
+
+
+def _run(loop: Loop, alarm: Alarm) -> None:
+    trouble = ""
+    while alarm.next_cycle():
+        try:
+            if loop.cycle():
+                alarm.hurry()
+            trouble = ""
+        except Exception as error:  # leases and pins run out by themselves, and the next cycle may do better
+            if repr(error) != trouble:
+                log.error("this cycle failed: %s", error, exc_info=not isinstance(error, EacoError))
+            trouble = repr(error)
