@@ -21,7 +21,7 @@ class Fit:
     slowdown: float
     host_slowdowns: tuple[float, ...]
     extra_w: float  # per GPU, beyond what the same work takes alone
-    load: float  # of the hosts: their share of the GPU's time or memory, whichever is more
+    load: float  # of the hosts
 
 
 def why_no_guest(tenant: Tenant, outlook: Outlook) -> str | None:
@@ -39,7 +39,7 @@ def why_no_guest(tenant: Tenant, outlook: Outlook) -> str | None:
     return None
 
 
-def why_no_host(tenants: Sequence[Tenant], node: Node) -> str | None:
+def why_no_host(tenants: Sequence[Tenant], node: Node, now_s: float) -> str | None:
     """What keeps the jobs on a GPU from taking any guest."""
     if len(tenants) >= node.shards:
         return "all its shards are taken"
@@ -49,7 +49,7 @@ def why_no_host(tenants: Sequence[Tenant], node: Node) -> str | None:
             return "a job on it does not share"
         if (own_pct := tenant.util_pct) is None:
             return "a job on it is not measured yet"
-        if tenant.paused or tenant.leaving or tenant.ledger.evicted:
+        if not tenant.is_settled(now_s):
             return "a job on it is paused or leaving"
         util_pct += own_pct
         peak_mib += tenant.peak_mib
@@ -61,10 +61,16 @@ def why_no_host(tenants: Sequence[Tenant], node: Node) -> str | None:
     return None
 
 
+def load_of(hosts: Sequence[Tenant], node: Node) -> float:
+    """The jobs' share of a GPU's time or of its memory, whichever is more."""
+    util_pct, peak_mib = sum(host.util_pct or 0.0 for host in hosts), sum(host.peak_mib for host in hosts)
+    return min(max(util_pct / 100, peak_mib / node.gpu_memory_mib), 1.0)
+
+
 def admit(
     guest: Tenant, outlook: Outlook, hosts: tuple[Tenant, ...], node: Node, outlooks: Outlooks, model: Interference
 ) -> Fit | str:
-    """The prediction for `guest` beside `hosts`, who can take one, or the reason that it may not join them."""
+    """The prediction for `guest` beside `hosts`, or the reason that it may not join them."""
     if any(host.job.circle != guest.job.circle for host in hosts):
         return "its jobs belong to another circle"
     hosts_mib = sum(host.peak_mib for host in hosts)
@@ -77,6 +83,8 @@ def admit(
     predicted, power_w = model.predict([guest.workload, *workloads], hosts_pct + (guest.util_pct or 0.0), node.model)
     if (likely := predicted[0].value) > outlook.ceiling:
         return f"it would run {likely:.2f} times as long, which is beyond its budget"
+    if reason := why_no_host(hosts, node, outlooks.now_s):
+        return reason
     members = guest, *hosts
     views = outlook, *map(outlooks.of, hosts)
     stays_s = _stays_s(guest, views)
@@ -92,7 +100,7 @@ def admit(
         likely,
         tuple(slowdown.value for slowdown in predicted[1:]),
         0.0 if power_w is None else power_w - apart_w,
-        max(hosts_pct / 100, hosts_mib / node.gpu_memory_mib),
+        load_of(hosts, node),
     )
 
 

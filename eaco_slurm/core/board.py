@@ -1,131 +1,99 @@
 """The room on each node during one cycle, with the placements of that cycle counted in."""
 
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 
-from eaco_slurm.core.admission import why_no_host
-from eaco_slurm.core.floor import Company, Floor
 from eaco_slurm.core.model import Gpu, Node, Promise, Snapshot, Waiting
-from eaco_slurm.core.pricing import static_w
+from eaco_slurm.core.outlook import Outlooks
+from eaco_slurm.core.rooms import Room, Rooms
 from eaco_slurm.core.tenant import Tenant
 
 
-@dataclass(slots=True)
-class Room:
-    node: Node
-    cpus: int
-    ram_mib: int
-    free: list[int]
-    open: list[Company]  # those that can take a guest
-    places: int = 0  # GPUs that are free or open
-
-
 class Board:
-    def __init__(self, snapshot: Snapshot, floor: Floor) -> None:
-        self.floor, self.sharing = floor, snapshot.sharing
-        self._rooms: dict[str, Room] = {}
+    def __init__(self, snapshot: Snapshot, rooms: Rooms, outlooks: Outlooks) -> None:
+        self.floor, self.sharing, self.outlooks = rooms.floor, snapshot.sharing, outlooks
+        self.glances = 0  # at nodes, which is what the searches of this cycle have cost beyond their offers
+        self._rooms = rooms
         self._promises: dict[Gpu, list[Promise]] = {}
         self._tentative: list[Tenant] = []
+        self._spent: dict[str, tuple[int, int]] = {}  # CPUs and RAM
         self._turn = 0
-        self._used: list[Room] = []
-        self._empty: list[Node] = []
+        self._roomy: dict[str, Room] = {}
+        self._hosting: dict[str, Room] = {}
+        self._empty: dict[str, Node] | None = None
         for promise in snapshot.promises:
             for gpu in promise.gpus:
                 self._promises.setdefault(gpu, []).append(promise)
-        for node in snapshot.nodes:
-            if floor.is_empty(node.name):
-                self._empty.append(node)
-            elif (room := self.room(node)).places:
-                self._used.append(room)
-        self._used.sort(key=lambda room: len(room.free))
-        self._empty.sort(key=lambda node: (not node.awake, static_w(node) / max(node.gpu_count, 1)))
+        for node in self.floor.nodes_in_use():
+            self._list(node)
 
-    def room(self, node: Node) -> Room:
-        room = self._rooms.get(node.name)
-        if room is None:
-            room = self._rooms[node.name] = Room(node, node.free_cpus, node.free_ram_mib, [], [])
-            self._survey(room)
-        return room
-
-    def candidates(self, waiting: Waiting, as_guest: bool, most: int) -> Iterator[Room]:
-        """Nodes in use that might hold the job, at most `most` with free GPUs and as many with hosts."""
+    def candidates(self, waiting: Waiting, as_guest: bool, most: int) -> list[Room]:
+        """Nodes in use that might hold the job: at most `most` with free GPUs, and as many with hosts."""
         gpus, circle = waiting.job.gpus_per_node, waiting.job.circle
-        roomy = (room for room in self._used if len(room.free) >= gpus)
-        yield from islice(self._allowed(waiting, roomy), most)
-        if as_guest:
+        self.glances += len(self._roomy)
+        roomy = [room for room in self._roomy.values() if len(room.free) >= gpus]
+        found = list(islice(self._allowed(waiting, roomy), most))
+        if as_guest and self._hosting:
+            self.glances += len(self._hosting)
             # Each search starts where the last one was cut short, so that all hosts get their turn.
-            turn = self._turn % len(self._used) if self._used else 0
+            rooms, turn = self._hosting.values(), self._turn % len(self._hosting)
             hosting = (
                 room
-                for room in chain(self._used[turn:], self._used[:turn])
+                for room in chain(islice(rooms, turn, None), islice(rooms, turn))
                 if len(room.free) < gpus <= room.places
-                and any(company.tenants[0].job.circle == circle for company in room.open)
+                and (room.open[0].circle == circle or any(company.circle == circle for company in room.open))
             )
-            found = list(islice(self._allowed(waiting, hosting), most))
-            self._turn += most if len(found) == most else 0
-            yield from found
+            hosts = list(islice(self._allowed(waiting, hosting), most))
+            self._turn += most if len(hosts) == most else 0
+            found += hosts
+        return found
 
     def empty_rooms(self, waiting: Waiting) -> Iterator[Room]:
         """Nodes with no job that could hold this one, the cheapest to run first."""
+        if self._empty is None:
+            self._empty = {node.name: node for node in self._rooms.cheapest_first() if self.floor.is_empty(node.name)}
+        self.glances += len(self._empty)
         gpus = waiting.job.gpus_per_node
-        rooms = (self.room(node) for node in self._empty if node.gpu_count >= gpus)
-        return self._allowed(waiting, (room for room in rooms if len(room.free) >= gpus))
+        nodes = (node for node in self._empty.values() if node.gpu_count - len(node.closed) >= gpus)
+        return self._allowed(waiting, (self._rooms.of(node, self.outlooks) for node in nodes))
 
     def promised_to(self, gpu: Gpu, rank: float, end_s: float) -> str | None:
         """Whose promise a job of `rank` would break by holding this GPU until `end_s`."""
         return next((p.to for p in self._promises.get(gpu, ()) if p.rank > rank and end_s > p.by_s), None)
 
-    def is_promised(self) -> bool:
+    def has_promises(self) -> bool:
         return bool(self._promises)
 
     def take(self, tenant: Tenant, waiting: Waiting, gpus: tuple[Gpu, ...]) -> None:
-        for name in dict.fromkeys(gpu.node for gpu in gpus):
-            node = self.floor.nodes[name]
-            room = self.room(node)
-            room.cpus -= waiting.cpus
-            room.ram_mib -= waiting.ram_mib
-            if self.floor.is_empty(name):
-                self._empty = [other for other in self._empty if other is not node]
-                self._used.append(room)
         self.floor.add(tenant, gpus)
         self._tentative.append(tenant)
-        self.resurvey(gpus)
-
-    def resurvey(self, gpus: Iterable[Gpu]) -> None:
-        for name in {gpu.node for gpu in gpus} & self._rooms.keys():
-            self._survey(self._rooms[name])
+        for name in dict.fromkeys(gpu.node for gpu in gpus):
+            cpus, ram_mib = self._spent.get(name, (0, 0))
+            self._spent[name] = cpus + waiting.cpus, ram_mib + waiting.ram_mib
+            if self._empty:
+                self._empty.pop(name, None)
+            self._list(self.floor.nodes[name])
 
     def clear(self) -> None:
         """Take this cycle's placements off the floor: only a snapshot can say that they happened."""
         for tenant in self._tentative:
             self.floor.remove(tenant)
 
-    def _survey(self, room: Room) -> None:
-        node = room.node
-        room.free, room.open = self.floor.free_slots(node), []
-        barred = node.closed | node.no_guests
-        for company in self.floor.companies(node.name) if self.sharing else ():
-            if why_no_host(company.tenants, node) is None:
-                slots = tuple(slot for slot in company.slots if slot not in barred) if barred else company.slots
-                if slots:
-                    room.open.append(Company(company.tenants, slots) if barred else company)
-        room.places = len(room.free) + sum(len(company.slots) for company in room.open)
+    def _list(self, node: Node) -> None:
+        room = self._rooms.of(node, self.outlooks)
+        for rooms, listed in ((self._roomy, room.free), (self._hosting, room.open)):
+            if listed:
+                rooms[node.name] = room
+            elif node.name in rooms:
+                del rooms[node.name]
 
-    @staticmethod
-    def _allowed(waiting: Waiting, rooms: Iterable[Room]) -> Iterator[Room]:
-        nodes = waiting.nodes
-        return (
-            room
-            for room in rooms
-            if (nodes is None or room.node.name in nodes)
-            and max(room.cpus, 0) >= waiting.cpus
-            and max(room.ram_mib, 0) >= waiting.ram_mib
-        )
+    def _allowed(self, waiting: Waiting, rooms: Iterable[Room]) -> Iterator[Room]:
+        if waiting.nodes is None and not waiting.cpus and not waiting.ram_mib:
+            return iter(rooms)
+        return (room for room in rooms if self._allows(waiting, room.node))
 
-
-def lone_end_s(waiting: Waiting, now_s: float) -> float:
-    """The latest end of a job that starts now and never shares."""
-    limit_s = waiting.job.time_limit_s or waiting.job.max_runtime_s
-    return math.inf if limit_s is None else now_s + limit_s
+    def _allows(self, waiting: Waiting, node: Node) -> bool:
+        if waiting.nodes is not None and node.name not in waiting.nodes:
+            return False
+        cpus, ram_mib = self._spent.get(node.name, (0, 0))
+        return waiting.cpus <= max(node.free_cpus - cpus, 0) and waiting.ram_mib <= max(node.free_ram_mib - ram_mib, 0)

@@ -14,6 +14,10 @@ class Company:
     tenants: tuple[Tenant, ...]
     slots: tuple[int, ...]
 
+    @property
+    def circle(self) -> str:
+        return self.tenants[0].job.circle
+
 
 class Floor:
     def __init__(self) -> None:
@@ -35,8 +39,15 @@ class Floor:
             slots[slot] = tuple(other for other in slots[slot] if other is not tenant)
             if not slots[slot]:
                 del slots[slot]
+            if not slots:
+                del self._slots[node]
             self._companies.pop(node, None)
         tenant.gpus = ()
+
+    def stir(self, tenant: Tenant) -> None:
+        """Something about the job has changed, so that surveys of its nodes no longer hold."""
+        for gpu in tenant.gpus:
+            self._companies.pop(gpu.node, None)
 
     def companies(self, node: str) -> list[Company]:
         if node not in self._companies:
@@ -51,7 +62,10 @@ class Floor:
         return [slot for slot in range(node.gpu_count) if slot not in taken and slot not in node.closed]
 
     def is_empty(self, node: str) -> bool:
-        return not self._slots.get(node)
+        return node not in self._slots
+
+    def nodes_in_use(self) -> list[Node]:
+        return [self.nodes[name] for name in self._slots if name in self.nodes]
 
     def shared_sets(self, tenant: Tenant) -> dict[tuple[Tenant, ...], Gpu]:
         """Each set of jobs with which it shares a GPU, and one such GPU."""

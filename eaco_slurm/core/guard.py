@@ -1,5 +1,6 @@
 """Keeps the promise: watches every guest, and before anyone's slack runs out pauses or restarts it."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from eaco_slurm.core.actions import Pause, Restart, Resume
@@ -11,6 +12,24 @@ from eaco_slurm.core.tenant import Tenant
 SURE = 2.5  # standard deviations that end a trial early
 SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
 EARLY = 1.5  # times the wait for the next checkpoint, that slack must last
+
+
+def is_alarming(tenant: Tenant) -> bool:
+    """Whether its last reading calls for a review of the jobs on its GPUs."""
+    ledger = tenant.ledger
+    return ledger.slack_s < 2 * tenant.rules.reserve_s or ledger.memory.grew_s == ledger.read_s or tenant.surprised
+
+
+def is_short_of_slack(guest: Tenant) -> bool:
+    """A quick look that spares most checkpoints a review: false if all slack surely lasts until the next."""
+    wait_s, rules = 2 * EARLY * checkpoint_wait_s(guest), guest.rules
+    return any(
+        other.paused
+        or other.job.deadline_s is not None
+        or other.job.max_runtime_s is not None
+        or other.ledger.slack_s < 2 * (rules.reserve_s + rules.restart_s) + wait_s * (other.slowdown.plus(1) - 1)
+        for other in (guest, *guest.neighbours)
+    )
 
 
 class Guard:
@@ -26,31 +45,38 @@ class Guard:
 
     def _review(self, guest: Tenant) -> Pause | Resume | Restart | None:
         hosts = [host for host in guest.hosts if not host.leaving]
-        guest.ledger.evicted = False  # a restart that was asked for has not begun
-        action = None
         if hosts and guest.job.restartable:
-            action = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
-        if action:
-            guest.ledger.evicted = True
-            return action
+            restart = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
+            if restart:
+                guest.dismissed_s = self._now_s
+                return restart
         self._plan_review(guest, hosts)
         return self._pace(guest, hosts)
 
     def _plan_review(self, guest: Tenant, hosts: list[Tenant]) -> None:
-        """Slack falls by at most a second a second. A reading or a change of company brings the review forward."""
+        """Well before any slack can run out. An alarming reading, a checkpoint or new company brings it forward."""
         guest.review_s = self._now_s
         if hosts and not guest.paused and not self._in_trial(guest):
-            guest.review_s += min(map(self._room_s, (guest, *hosts))) / 2 - self._rules.trial_s
+            wait_s = self._rules.trial_s if guest.job.checkpoints_on_request else math.inf
+            guest.review_s += min(wait_s / 2, *map(self._safe_s, (guest, *hosts)))
+
+    def _safe_s(self, tenant: Tenant) -> float:
+        outlook, kept_s = self._outlooks.of(tenant), 2 * self._rules.reserve_s
+        # Between readings the ledger loses time only as fast as the slowdown that it assumes.
+        losing = max(1 - 1 / tenant.slowdown.value, 0.01)
+        return min((outlook.slack_s - kept_s) / losing, outlook.spare_s - kept_s) / 2
 
     def _check_memory(self, guest: Tenant) -> Restart | None:
+        grew_s = max(member.ledger.memory.grew_s or -math.inf for member in (guest, *guest.neighbours))
+        # Past the trial a restart throws real work away, and a GPU that is full but steady is in no danger.
+        if not self._in_trial(guest) and grew_s <= self._trial_end_s(guest):
+            return None
         for tenants, gpu in self._roster.floor.shared_sets(guest).items():
             node = self._roster.floor.nodes.get(gpu.node)
             if node is None or tenants[-1] is not guest:
                 continue
             used_pct = 100 * sum(tenant.ledger.memory.used_mib for tenant in tenants) / node.gpu_memory_mib
-            # Past the trial a restart throws real work away, and a GPU that is full but steady is in no danger.
-            growing = any((tenant.ledger.memory.grew_s or 0) > self._trial_end_s(guest) for tenant in tenants)
-            if used_pct >= self._rules.full_memory_pct and (growing or self._in_trial(guest)):
+            if used_pct >= self._rules.full_memory_pct:
                 self._fail(guest)
                 return Restart(guest.job.id, f"its GPU's memory is {used_pct:.0f}% full")
         return None
@@ -109,7 +135,7 @@ class Guard:
     def _pace(self, guest: Tenant, hosts: list[Tenant]) -> Pause | Resume | None:
         """Pause the guest while a host is short of slack, in stretches that never pass the longest pause."""
         rules, paused_s = self._rules, guest.ledger.paused_s
-        room_s = min(map(self._room_s, hosts), default=float("inf"))
+        room_s = min(map(self._room_s, hosts), default=math.inf)
         if paused_s is None:
             return Pause(guest.job.id, "its host's slack is running out") if room_s < rules.reserve_s else None
         if room_s >= 2 * rules.reserve_s:

@@ -6,7 +6,6 @@ from eaco_slurm.core.actions import Place, Queue, Wait
 from eaco_slurm.core.board import Board
 from eaco_slurm.core.interference import Interference, Workload
 from eaco_slurm.core.model import Snapshot, Waiting
-from eaco_slurm.core.outlook import Outlooks
 from eaco_slurm.core.roster import Roster
 from eaco_slurm.core.search import Choice, Search
 from eaco_slurm.core.tenant import Tenant
@@ -14,13 +13,14 @@ from eaco_slurm.core.tenant import Tenant
 # A cycle's work is bounded, like that of Slurm's backfill. Jobs further down the queue get no answer in this cycle.
 NODES_PER_CYCLE = 1200
 NODES_PER_JOB = (2, 64)
+GLANCES_PER_NODE = 1000  # that take as long as examining one
 LEAST_EFFORT = 2  # counted for a search that finds no node to examine
 
 
 class Placement:
-    def __init__(self, snapshot: Snapshot, roster: Roster, board: Board, outlooks: Outlooks, model: Interference):
+    def __init__(self, snapshot: Snapshot, roster: Roster, board: Board, model: Interference) -> None:
         self._snapshot, self._roster, self._board = snapshot, roster, board
-        self._outlooks, self._model = outlooks, model
+        self._outlooks, self._model = board.outlooks, model
         self._effort = 0
         self._no_room: dict[Hashable, Queue] = {}
         self._scouts: dict[Workload, str] | None = None
@@ -29,7 +29,7 @@ class Placement:
 
     def actions(self) -> Iterator[Place | Wait | Queue]:
         for waiting in sorted(self._snapshot.waiting, key=lambda waiting: -waiting.rank):
-            if self._effort >= NODES_PER_CYCLE:
+            if self._effort + self._board.glances / GLANCES_PER_NODE >= NODES_PER_CYCLE:
                 return
             yield self._answer(waiting)
 
@@ -44,7 +44,7 @@ class Placement:
         twin = job.signature, job.gpus_per_node, job.node_count, waiting.sweep, waiting.nodes, waiting.rank
         if waiting.sweep is not None and not tenant.ledger.restarts and (queue := self._no_room.get(twin)):
             return Queue(job.id, queue.reason, queue.refused)
-        search = Search(tenant, waiting, self._outlooks.of(tenant), self._board, self._outlooks, self._model)
+        search = Search(tenant, waiting, self._outlooks.of(tenant), self._board, self._model)
         choice = search.best(self._breadth, self._snapshot.same_slots)
         self._effort += max(search.examined, LEAST_EFFORT)
         if choice is None or not choice.fits:

@@ -6,7 +6,7 @@ from itertools import chain, count
 from eaco_slurm.core.actions import Action, Restart
 from eaco_slurm.core.board import Board
 from eaco_slurm.core.forecast import foresee
-from eaco_slurm.core.guard import Guard
+from eaco_slurm.core.guard import Guard, is_alarming, is_short_of_slack
 from eaco_slurm.core.interference import Interference
 from eaco_slurm.core.ledger import Ledger
 from eaco_slurm.core.lessons import Forecast, Outcome, Run
@@ -16,10 +16,11 @@ from eaco_slurm.core.outcomes import outcome_of
 from eaco_slurm.core.outlook import Outlooks
 from eaco_slurm.core.placement import Placement
 from eaco_slurm.core.profiles import Profiles
+from eaco_slurm.core.rooms import Rooms
 from eaco_slurm.core.roster import Roster
 from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.runtimes import Runtimes
-from eaco_slurm.core.tenant import Tenant
+from eaco_slurm.core.tenant import MEASURED, Tenant
 
 VOUCH_GROWTH = 1.02  # of a running job's peak, that is worth telling the history
 
@@ -29,7 +30,8 @@ class Policy:
         self.rules = rules
         self._profiles, self._runtimes, self._interference = Profiles(), Runtimes(rules.stint_s), Interference()
         self._roster = Roster(rules, self._profiles, self._interference)
-        self._mover = Mover(self._roster.floor, self._interference)
+        self._rooms = Rooms(self._roster.floor)
+        self._mover = Mover(self._rooms, self._interference)
         self._checkpointed: dict[str, Tenant] = {}
         self._outcomes: list[Outcome] = []
         self._lessons = count()
@@ -48,8 +50,9 @@ class Policy:
             return
         tenant.observe(reading)
         self._vouch(tenant)
-        for member in (tenant, *tenant.neighbours):
-            member.review_s = -math.inf
+        if tenant.neighbours and is_alarming(tenant):
+            for member in (tenant, *tenant.neighbours):
+                member.review_s = -math.inf
 
     def checkpointed(self, job_id: str, time_s: float) -> None:
         tenant = self._roster.tenants.get(job_id)
@@ -57,7 +60,9 @@ class Policy:
             return
         tenant.settle(time_s)
         tenant.ledger.save(time_s)
-        tenant.checkpointed_s, tenant.review_s = time_s, -math.inf
+        tenant.checkpointed_s = time_s
+        if tenant.neighbours and is_short_of_slack(tenant):
+            tenant.review_s = -math.inf
         self._checkpointed[job_id] = tenant
 
     def decide(self, snapshot: Snapshot) -> list[Action]:
@@ -113,9 +118,9 @@ class Policy:
         self._roster.restored[job_id] = ledger
 
     def _place(self, snapshot: Snapshot, outlooks: Outlooks) -> list[Action]:
-        board = Board(snapshot, self._roster.floor)
+        board = Board(snapshot, self._rooms, outlooks)
         try:
-            return list(Placement(snapshot, self._roster, board, outlooks, self._interference).actions())
+            return list(Placement(snapshot, self._roster, board, self._interference).actions())
         finally:
             board.clear()
 
@@ -130,10 +135,11 @@ class Policy:
         """Let a running job speak for its signature: at once, and again as its readings double or its peak grows."""
         readings, peak_mib = tenant.ledger.util_pct.count, tenant.ledger.memory.peak_mib
         told_readings, told_mib = tenant.vouched
-        if tenant.util_pct is not None and (readings >= 2 * told_readings or peak_mib > VOUCH_GROWTH * told_mib):
+        if (readings >= 2 * told_readings or peak_mib > VOUCH_GROWTH * told_mib) and tenant.util_pct is not None:
             tenant.vouched = max(readings, 1), peak_mib
             self._profiles.learn(tenant.to_run(), tenant.job.id)
-        self._roster.refresh_profile(tenant)
+        if readings < MEASURED:
+            self._roster.refresh_profile(tenant)
 
     def _record(self, guest: Tenant, failed: bool) -> None:
         for outcome in outcome_of(guest, self._roster.floor, failed):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from eaco_slurm.core.admission import Fit
 from eaco_slurm.core.model import Node
 from eaco_slurm.core.outlook import Outlook, Outlooks
+from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.tenant import Tenant
 
 GPU_WEIGHT = 0.4  # the part of a node's static power that is charged by the GPU, the rest by the node
@@ -68,6 +69,15 @@ def price_j(outlook: Outlook, node: Node, end: End, free: int, picks: Sequence[P
     gpu_w = static_w(node) / node.gpu_count
     energy_j = (1 - GPU_WEIGHT) * static_w(node) * awake_s + GPU_WEIGHT * gpu_w * taken_gpu_s + extra_j
     return rules.alpha * energy_j + (1 - rules.alpha) * gpu_w * (hosts_gpu_s + gpus * own_lost_s)
+
+
+def least_price_j(outlook: Outlook, node: Node, end: End, gpus: int, load: float | None, rules: Rules) -> float:
+    """A quick figure below the price of any place on the node. `load` is its busiest host's, if it could join one."""
+    awake_s = max(outlook.left_s - end.in_s, 0.0) if rules.align_ends or not end.in_s else 0.0
+    taken_s = (
+        outlook.left_s if load is None else min(awake_s + BUSY_BONUS * (1 - load) * outlook.left_s, outlook.left_s)
+    )
+    return rules.alpha * static_w(node) * ((1 - GPU_WEIGHT) * awake_s + GPU_WEIGHT * taken_s * gpus / node.gpu_count)
 
 
 def _price_now_j(outlook: Outlook, node: Node, end: End, free: int, picks: Sequence[Pick], outlooks: Outlooks) -> float:

@@ -1,5 +1,6 @@
 """Follows every job through its tries. The snapshot is the truth: no action counts until one shows it."""
 
+import math
 from itertools import count
 
 from eaco_slurm.core.floor import Floor
@@ -96,11 +97,12 @@ class Roster:
         tenant.running = running
         if running.paused != tenant.paused:
             ledger.paused_s = now_s if running.paused else None
-        ledger.evicted |= running.leaving
+        ledger.evicted = running.leaving
         self._present[job.id] = tenant
         if job.checkpoints_on_request:
             self.on_request[job.id] = tenant
         self.refresh_profile(tenant)
+        self.floor.stir(tenant)
         self._stirred |= dict.fromkeys((tenant, *self.floor.neighbours(tenant)))
 
     def _open_try(self, tenant: Tenant, running: Running) -> None:
@@ -113,6 +115,8 @@ class Roster:
 
     def _leave(self, tenant: Tenant, now_s: float) -> None:
         tenant.settle(now_s)
+        tenant.ledger.evicted |= now_s - tenant.dismissed_s < self._rules.trial_s
+        tenant.dismissed_s = -math.inf
         self._stirred |= dict.fromkeys((tenant, *tenant.neighbours))
         self.floor.remove(tenant)
         tenant.running = None

@@ -1,21 +1,25 @@
 """Finds the best GPUs for one job."""
 
+import math
+from bisect import insort
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from eaco_slurm.core.actions import Refusal
 from eaco_slurm.core.admission import Fit, admit, why_no_guest, why_no_host
-from eaco_slurm.core.board import Board, Room, lone_end_s
+from eaco_slurm.core.board import Board
 from eaco_slurm.core.floor import Company, distinct
 from eaco_slurm.core.interference import Interference
 from eaco_slurm.core.model import Gpu, Waiting
-from eaco_slurm.core.outlook import Outlook, Outlooks
-from eaco_slurm.core.pricing import End, Pick, last_end, price_j
+from eaco_slurm.core.outlook import Outlook
+from eaco_slurm.core.pricing import End, Pick, least_price_j, price_j
+from eaco_slurm.core.rooms import Room
 from eaco_slurm.core.tenant import Tenant
 
 REFUSALS_KEPT = 3
 SLOT_SETS_TRIED = 4
+OFFERS_TO_SPARE = 5  # beyond those that the job needs; the bound puts the best ones early
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,27 +61,46 @@ class Choice:
 
 
 class Search:
-    def __init__(
-        self, tenant: Tenant, waiting: Waiting, outlook: Outlook, board: Board, outlooks: Outlooks, model: Interference
-    ) -> None:
+    def __init__(self, tenant: Tenant, waiting: Waiting, outlook: Outlook, board: Board, model: Interference) -> None:
         self._tenant, self._waiting, self._outlook = tenant, waiting, outlook
-        self._board, self._outlooks, self._model = board, outlooks, model
+        self._board, self._outlooks, self._model = board, board.outlooks, model
         self.why_alone = why_no_guest(tenant, outlook) if board.sharing else "sharing is paused"
         self.refused: list[Refusal] = []
         self.examined = 0
 
-    def best(self, most: int, same_slots: bool, avoid: Collection[str] = (), wake: bool = True) -> Choice | None:
-        """The cheapest place on the nodes in use, of which it examines about `most`, or if `wake` on empty ones."""
+    def best(
+        self, breadth: int, same_slots: bool, avoid: Collection[str] = (), below_j: float = math.inf
+    ) -> Choice | None:
+        """The cheapest place among some `breadth` nodes. Only a search with no bound on its price wakes a node."""
         count = self._tenant.job.node_count
-        rooms = self._board.candidates(self._waiting, self.why_alone is None, max(most, 2 * count))
-        offers = [offer for room in rooms if room.node.name not in avoid and (offer := self._offer(room))]
-        if wake:
-            empty = filter(None, map(self._offer, self._board.empty_rooms(self._waiting)))
-            offers += islice(empty, count + 1 if same_slots else count)
-        offers.sort(key=_cost)
-        if same_slots and count > 1:
-            return min(self._aligned(offers), key=lambda choice: choice.cost, default=None)
-        return Choice(offers[:count]) if len(offers) >= count else None
+        aligned = same_slots and count > 1
+        wanted = 2 * count if aligned else count
+        rooms = self._board.candidates(self._waiting, self.why_alone is None, max(breadth, 2 * count))
+        offers = self._cheapest([room for room in rooms if room.node.name not in avoid], wanted, below_j)
+        if below_j == math.inf:
+            offers += islice(filter(None, map(self._offer, self._board.empty_rooms(self._waiting))), wanted)
+            offers.sort(key=_cost)
+        choices = self._aligned(offers) if aligned else [Choice(offers[:count])] * (len(offers) >= count)
+        return min((choice for choice in choices if choice.cost < below_j), key=_cost, default=None)
+
+    def _cheapest(self, rooms: list[Room], wanted: int, below_j: float) -> list[Offer]:
+        """Offers, the cheapest first. Nodes are examined by a quick lower bound on their price, while one can win."""
+        offers: list[Offer] = []
+        for least_j, index in sorted((self._least_j(room), index) for index, room in enumerate(rooms)):
+            if least_j >= below_j or len(offers) >= wanted + OFFERS_TO_SPARE:
+                break
+            if len(offers) >= wanted and least_j >= offers[wanted - 1].cost:
+                break
+            if offer := self._offer(rooms[index]):
+                insort(offers, offer, key=_cost)
+        return offers
+
+    def _least_j(self, room: Room) -> float:
+        rules, load = self._outlooks.rules, room.load if room.open and self.why_alone is None else None
+        if rules.placement != "energy":
+            return -100.0 * room.node.gpu_count * (load or 0.0)
+        end = room.end(self._outlooks.now_s)
+        return least_price_j(self._outlook, room.node, end, self._tenant.job.gpus_per_node, load, rules)
 
     def explain_closed(self) -> None:
         """Add to the refusals some GPUs that take no guest at all, which the search never reached."""
@@ -85,7 +108,9 @@ class Search:
         nodes = (node for node in floor.nodes.values() if allowed is None or node.name in allowed)
         for node in islice(nodes, 2 * REFUSALS_KEPT if self.why_alone is None else 0):
             for company in floor.companies(node.name):
-                if len(self.refused) < REFUSALS_KEPT and (reason := why_no_host(company.tenants, node)):
+                if len(self.refused) < REFUSALS_KEPT and (
+                    reason := why_no_host(company.tenants, node, self._outlooks.now_s)
+                ):
                     self._refuse(node.name, company.slots, reason)
 
     def _aligned(self, offers: list[Offer]) -> Iterator[Choice]:
@@ -104,8 +129,7 @@ class Search:
         shared = list(self._shared_picks(room, only)) if self.why_alone is None else []
         if len(free.slots) + sum(len(pick.slots) for pick in shared) < gpus:
             return None
-        companies = self._board.floor.companies(room.node.name)
-        end = last_end([tenant for company in companies for tenant in company.tenants], self._outlooks)
+        end = room.end(self._outlooks.now_s)
         if len(shared) > 1:
             shared.sort(key=lambda pick: self._cost(room, end, [_cut(pick, gpus)]) / min(len(pick.slots), gpus))
         orders = [[*shared, free], [free, *shared]] if shared and free.slots else [shared or [free]]
@@ -130,7 +154,7 @@ class Search:
 
     def _hosts_keep_promises(self, room: Room, company: Company) -> bool:
         """A host that is slowed holds all its GPUs for longer, not only those that it shares."""
-        for host in company.tenants if self._board.is_promised() else ():
+        for host in company.tenants if self._board.has_promises() else ():
             end_s = self._outlooks.of(host).latest_end_s
             for gpu in host.gpus:
                 if to := self._board.promised_to(gpu, self._waiting.rank, end_s):
@@ -143,7 +167,7 @@ class Search:
     ) -> tuple[int, ...]:
         """Those of `slots` that the job could leave in time for everyone to whom they are promised."""
         usable = tuple(slots) if only is None else tuple(slot for slot in slots if slot in only)
-        if not self._board.is_promised():
+        if not self._board.has_promises():
             return usable
         name, waiting = room.node.name, self._waiting
         # On a mix of free and shared GPUs its limit is stretched on all of them.
@@ -168,7 +192,13 @@ class Search:
                 self.refused.append(refusal)
 
 
-def _cost(offer: Offer) -> float:
+def lone_end_s(waiting: Waiting, now_s: float) -> float:
+    """The latest end of a job that starts now and never shares."""
+    limit_s = waiting.job.time_limit_s or waiting.job.max_runtime_s
+    return math.inf if limit_s is None else now_s + limit_s
+
+
+def _cost(offer: Offer | Choice) -> float:
     return offer.cost
 
 

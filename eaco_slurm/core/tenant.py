@@ -55,8 +55,10 @@ class Tenant:
         self.neighbours: list[Tenant] = []
         self.profile: Profile | None = None
         self.review_s = -math.inf  # when the guard must look at it next
+        self.dismissed_s = -math.inf  # when its restart was last asked for
         self.checkpointed_s = -math.inf
         self.move_review_s = -math.inf
+        self.surprised = False  # its last reading cost it clearly more than the ledger had assumed
         self.stint = Stint()
         self.slowdown = ALONE
         self._stints: dict[frozenset[str], Stint] = {}
@@ -108,6 +110,12 @@ class Tenant:
     def guests(self) -> list["Tenant"]:
         return [other for other in self.neighbours if other.ledger.seniority > self.ledger.seniority]
 
+    def is_settled(self, now_s: float) -> bool:
+        """False while it is being measured, paused or restarted: states that pass with no change on the floor."""
+        if self.util_pct is None:
+            return not self.job.shares
+        return not (self.paused or self.leaving or now_s - self.dismissed_s < self.rules.reading_s)
+
     def settle(self, now_s: float) -> None:
         """Bring the ledger up to now, on trust until the next reading."""
         ledger = self.ledger
@@ -142,7 +150,7 @@ class Tenant:
         if ledger.start_s is None or time_s <= (ledger.start_s if ledger.read_s is None else ledger.read_s):
             return
         since_s = max(time_s - self.rules.reading_s, ledger.start_s) if ledger.read_s is None else ledger.read_s
-        ledger.read_s = time_s
+        ledger.read_s, self.surprised = time_s, False
         self.settle(time_s)
         if reading.memory_mib is not None:
             ledger.memory.add(reading.memory_mib, time_s)
@@ -193,7 +201,9 @@ class Tenant:
             ledger.doubt_s += interval_s * self.slowdown.error
             return
         pace, error = min(measured.value, 1 + JUMP), measured.error
-        ledger.charge(interval_s * (1 - pace) - self._assumed_s)
+        unforeseen_s = interval_s * (1 - pace) - self._assumed_s
+        self.surprised = unforeseen_s > JUMP * interval_s
+        ledger.charge(unforeseen_s)
         ledger.doubt_s += interval_s * pace * DOUBT * error
         # A neighbour that is still loading its data says nothing of how the two will share.
         if unmixed and self._company and all(other._is_warm(reading.time_s) for other in self.neighbours):

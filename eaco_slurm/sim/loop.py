@@ -140,7 +140,7 @@ class Simulation:
             if self._next_tick.get(index) == tick:
                 sensor = self._sensors[index]
                 self._scheduler.observe(sensor.read(now_s))
-                self._plan_reading(index, tick + sensor.gap())
+                self._plan_reading(index, sensor.next_tick(tick))
                 moving = moving or self.lives[index].speed > 0
         if moving:
             self._progressed_s = now_s

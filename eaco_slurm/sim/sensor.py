@@ -10,8 +10,8 @@ from eaco_slurm.sim.world import Life
 NOISE = 0.03
 # While nothing changes the readings thin out. A policy is told less than a real agent would tell it, never more,
 # and a run takes a tenth of the time.
-READINGS_PER_STEP = 24
-LONGEST_GAP = {True: 10, False: 60}  # in ticks, in company and alone
+READINGS_PER_STEP = {True: 6, False: 20}  # in company and alone; then the gap doubles
+STEPS = {True: 4, False: 6}
 
 
 class Sensor:
@@ -20,11 +20,11 @@ class Sensor:
         # Each try has noise of its own, so that no job's readings depend on another job.
         self._gauss = random.Random(f"{seed} {life.arrival.id} {life.evictions}").gauss
         self._unit = 0.5 * 100 ** (zlib.crc32(life.arrival.workload.encode()) / 2**32)
-        self._steady = 0
+        self._steady = {True: 0, False: 0}
         self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
 
     def stir(self) -> None:
-        self._steady = 0
+        self._steady[True] = 0
 
     def read(self, now_s: float) -> Reading:
         life, workload, gauss = self._life, self._workload, self._gauss
@@ -32,7 +32,7 @@ class Sensor:
         life.advance(now_s)
         self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
         pace = (life.work_s - work_s) / (now_s - since_s)
-        self._steady += 1
+        self._steady[life.shared] += 1
         return Reading(
             life.arrival.id,
             now_s,
@@ -42,6 +42,7 @@ class Sensor:
             self._unit * pace * gauss(1, NOISE),
         )
 
-    def gap(self) -> int:
-        """The ticks until its next reading."""
-        return min(2 ** min(self._steady // READINGS_PER_STEP, 6), LONGEST_GAP[self._life.shared])
+    def next_tick(self, tick: int) -> int:
+        shared = self._life.shared
+        gap = 1 << min(self._steady[shared] // READINGS_PER_STEP[shared], STEPS[shared])
+        return (tick // gap + 1) * gap
