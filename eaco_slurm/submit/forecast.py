@@ -11,7 +11,7 @@ _MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs 
 
 
 class Answer(NamedTuple):
-    forecast: dict[str, Any]  # the fields of core.lessons.Forecast, and energy_j
+    forecast: dict[str, Any]  # the fields of core.lessons.Forecast, and energy_j; empty if the daemon was busy
     acting: bool
     why_not: str
     truncates_logs: bool
@@ -39,9 +39,10 @@ def summary(answer: Answer, marker: Marker, request: Request) -> str:
 def explanation(answer: Answer, marker: Marker, request: Request) -> str:
     """A table of all that is known."""
     runs, match = answer.forecast.get("runs"), _MATCHES.get(answer.forecast.get("match", ""))
+    history = f"{runs} run{'s' * (runs != 1)} of {match}" if match else "no run like this one"
     rows = {
         "prediction": _verdict(answer, marker, request),
-        "history": f"{runs} run{'s' * (runs != 1)} of {match}" if match else "no run like this one",
+        "history": history if answer.forecast else "",
         **_figures(answer.forecast),
         "max slowdown": f"{marker.max_slowdown:g}" if marker.max_slowdown else "the cluster's default",
         "tag": marker.tag,
@@ -58,8 +59,10 @@ def _verdict(answer: Answer, marker: Marker, request: Request) -> str:
         return "will run alone, as --eaco-exclusive asks, and be measured"
     if marker.no_lease or not answer.acting:
         return f"will run alone and be measured: {NO_LEASE[marker.no_lease] if answer.acting else answer.why_not}"
-    if not answer.forecast.get("shares"):
-        return f"is expected to start alone: {answer.forecast.get('reason') or 'the history does not know it'}"
+    if not answer.forecast:
+        return "may share GPUs; the daemon was too busy to predict how"
+    if not answer.forecast["shares"]:
+        return f"is expected to start alone: {answer.forecast['reason']}"
     slowdown = answer.forecast.get("slowdown")
     return "can share GPUs" + (f", about {max(slowdown - 1, 0):.0%} slower beside a job like it" if slowdown else "")
 

@@ -66,6 +66,7 @@ def test_every_job_script_is_treated_as_sbatch_treats_it(cluster, folder):
         name: resources(cluster, plain) for name, (plain, _) in jobs.items()
     }
     assert [name for name, (_, wrapped) in jobs.items() if not marker_of(cluster, wrapped)] == []
+    assert any("gres/shard" in cluster.job(wrapped)["AllocTRES"] for _, wrapped in jobs.values())
 
 
 def test_other_calls_answer_as_sbatch_does(cluster):

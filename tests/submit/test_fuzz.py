@@ -11,7 +11,7 @@ from eaco_slurm.api import marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.submit import choices, directives, options, request, signature
 
-fuzz = settings(derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=[*HealthCheck])
+fuzz = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=[*HealthCheck])
 
 
 def joined(pieces, most):

@@ -125,6 +125,8 @@ def test_the_note_says_why_a_job_runs_alone(prepare, daemon):
     assert "--eaco-exclusive" in prepare(exclusive=True).note
     daemon.answer["forecast"] = {"match": "none", "runs": 0, "shares": False, "reason": "it is new", "runtime_s": None}
     assert prepare().note == "this job is expected to start alone: it is new"
+    daemon.answer["forecast"] = None
+    assert "too busy" in prepare().note
     daemon.answer |= {"acting": False, "why_not": "sharing is paused"}
     assert prepare().note.endswith("sharing is paused")
 
