@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.tables import DecisionRow
 from eaco_slurm.slurm.commands import SlurmError
-from eaco_slurm.slurm.queue import QueuedJob
+from eaco_slurm.slurm.job import QueuedJob
 
 BURST_S = 5  # of unused updates that may be saved up
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from eaco_slurm.settings import Sharing
 from eaco_slurm.slurm import constraints, request
 from eaco_slurm.slurm.commands import hosts
 from eaco_slurm.slurm.details import Details
+from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Step
-from eaco_slurm.slurm.queue import QueuedJob
 from eaco_slurm.slurm.request import Request, Unconvertible
 
 MAX_CANDIDATES = 400  # the highest ranking, that one cycle considers

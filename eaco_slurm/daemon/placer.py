@@ -17,7 +17,7 @@ from eaco_slurm.daemon.quota import Over
 from eaco_slurm.daemon.scene import Holder, Scene
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm import changes
-from eaco_slurm.slurm.queue import QueuedJob
+from eaco_slurm.slurm.job import QueuedJob
 
 UPDATES_PER_PIN = 3
 

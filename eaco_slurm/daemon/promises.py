@@ -14,7 +14,7 @@ from eaco_slurm.core.model import Gpu, Promise
 from eaco_slurm.daemon.lineup import Lineup, Usher
 from eaco_slurm.daemon.survey import World
 from eaco_slurm.slurm import gres
-from eaco_slurm.slurm.queue import QueuedJob
+from eaco_slurm.slurm.job import QueuedJob
 
 MAX_PLANNED = 200  # the highest ranking; Slurm's backfill too looks only so deep
 _MOVING = ("None", "Resources", "Priority", "BeginTime", "Dependency", "Nodes required", "ReqNodeNotAvail")

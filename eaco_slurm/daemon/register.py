@@ -14,7 +14,7 @@ from eaco_slurm.settings import Settings
 from eaco_slurm.slurm import accounting
 from eaco_slurm.slurm.accounting import AccountedJob
 from eaco_slurm.slurm.commands import SlurmError
-from eaco_slurm.slurm.queue import QueuedJob
+from eaco_slurm.slurm.job import QueuedJob
 
 UNKNOWN = "UNKNOWN"  # the state of a job that Slurm forgot while the daemon was away
 RETRY_S = 60  # after accounting has failed to answer, which may have held up the loop

@@ -15,8 +15,8 @@ from eaco_slurm.daemon.survey import Survey, World
 from eaco_slurm.history.tables import GpuRow
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm.cluster import GpuNode
+from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Step
-from eaco_slurm.slurm.queue import QueuedJob
 from eaco_slurm.submit.signature import telling_name
 
 UNSEEN_MEMORY_MIB = 2**24  # of a GPU that no agent has reported yet: it keeps no job off, and takes no guest

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 from eaco_slurm.slurm import cluster, details, limits, queue
 from eaco_slurm.slurm.cluster import Config, GpuNode, Reservation
 from eaco_slurm.slurm.details import Details
+from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.limits import JobLimits, Limits
-from eaco_slurm.slurm.queue import QueuedJob
 
 T = TypeVar("T")
 MAX_DETAILS = 500  # jobs that one cycle asks about

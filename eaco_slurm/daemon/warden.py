@@ -14,8 +14,8 @@ from eaco_slurm.daemon.scene import Scene
 from eaco_slurm.daemon.survey import World
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm import changes, release
+from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Note, Step
-from eaco_slurm.slurm.queue import QueuedJob
 
 SPURNED_PINS = 10  # for so many times `pin_s`, a job whose pin failed is left to Slurm
 SETTLE_S = 2  # between a requeue and the next start, or slurmd takes the new credential for the revoked one

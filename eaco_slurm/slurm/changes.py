@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from eaco_slurm.slurm import commands, gres, queue
+from eaco_slurm.slurm import control, gres, queue
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.job import FAR_S, QueuedJob
 from eaco_slurm.slurm.note import Note, Step
-from eaco_slurm.slurm.queue import FAR_S, QueuedJob
 from eaco_slurm.slurm.request import Request
 
 
@@ -79,7 +79,7 @@ def hand_back(job: QueuedJob, then: Note | None = None) -> None:
         change["TimeLimit"] = str(job.own_limit_min)
     if note.boosted:
         if not job.is_held:  # releasing a hold, whenever that comes, resets the priority as well
-            commands.run("scontrol", "release", job.id)
+            control.release(job.id)
         change["Nice"] = str(note.nice)
     if then.step is Step.LEASE:
         change["StartTime"] = _at(then.until_s)
@@ -105,19 +105,19 @@ def restart(job: QueuedJob, until_s: int) -> None:
     """Requeue the job. Once it waits again, `hand_back` lets it start at once."""
     if not job.has_ended:  # Slurm lets nobody change an ended job
         _update(job, replace(job.note, step=Step.RESTART, until_s=until_s), {})
-    commands.run("scontrol", "requeue", job.id)
+    control.requeue(job.id)
 
 
 def ask_for_checkpoint(job: QueuedJob, signal: str) -> None:
     """As sbatch's --signal: to the job's steps, or after `B:` to its batch shell."""
     shell, _, name = signal.rpartition(":")
-    commands.run("scancel", f"--signal={name}", *(["--batch"] if shell else []), job.id)
+    control.signal(job.id, name, "batch" if shell else "steps")
 
 
 def signal_all(job: QueuedJob, name: str) -> None:
     """Each of these calls misses a part of the job: the first the batch script, the second its steps' tasks."""
-    commands.run("scancel", f"--signal={name}", job.id)
-    commands.run("scancel", f"--signal={name}", "--full", job.id)
+    control.signal(job.id, name, "steps")
+    control.signal(job.id, name, "full")
 
 
 def reread(job: QueuedJob) -> list[QueuedJob]:
@@ -135,8 +135,7 @@ def _verify(job: QueuedJob, to: Pin) -> None:
 
 def _update(job: QueuedJob, note: Note, change: Mapping[str, str]) -> None:
     # AdminComment comes with every update: it tells job_submit.lua that an administrator is calling.
-    fields = {"AdminComment": note.written_into(job.comment), **change}
-    commands.run("scontrol", "update", f"JobId={job.id}", *(f"{key}={value}" for key, value in fields.items()))
+    control.update(job.id, {"AdminComment": note.written_into(job.comment), **change})
 
 
 def _at(time_s: int) -> str:

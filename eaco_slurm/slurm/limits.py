@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.cluster import Config
-from eaco_slurm.slurm.queue import QueuedJob
+from eaco_slurm.slurm.job import QueuedJob
 
 
 class Pool(NamedTuple):

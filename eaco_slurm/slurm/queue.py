@@ -1,23 +1,10 @@
 """The jobs that slurmctld holds, from one cheap call."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import groupby
-from typing import NamedTuple
 
-from eaco_slurm.api import marker
-from eaco_slurm.api.marker import Marker
-from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm import commands, gres, note
 from eaco_slurm.slurm.commands import epoch_s, unless_unset
-from eaco_slurm.slurm.note import Note, Step
-
-_ON_GPUS = {"RUNNING", "CONFIGURING", "STOPPED", "SUSPENDED", "SIGNALING", "RESIZING"}
-_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
-_LEAVING = {"COMPLETING", "STAGE_OUT"}
-FAR_S = 365 * 86400  # added to the start time of a job that must not start while its request is incomplete
+from eaco_slurm.slurm.job import Asked, QueuedJob
 
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "UserName", "Account", "QOS", "Partition", "Name", "State", "Reason"),
@@ -26,121 +13,6 @@ _FIELDS = (
     *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket", "ReqNodes", "ExcNodes", "Feature"),
     "Reservation",
 )
-
-
-class Asked(NamedTuple):
-    """The request, in Slurm's words."""
-
-    tres: str  # in all; once the job runs, what it got
-    per_node: str
-    per_job: str
-    per_task: str
-    per_socket: str
-    required_nodes: str
-    excluded_nodes: str
-    features: str
-    reservation: str
-
-
-@dataclass(frozen=True, slots=True)
-class QueuedJob:
-    """One record of Slurm's. The tasks of an array share a record until they are changed or start."""
-
-    raw_id: int
-    array_id: int | None
-    tasks: tuple[int, ...]
-    user: str
-    account: str
-    qos: str
-    partition: str
-    name: str
-    state: str
-    reason: str
-    priority: int
-    nice: int
-    submit_s: int
-    eligible_s: int
-    start_s: int | None
-    end_s: int | None
-    limit_min: int | None
-    deadline_s: int | None
-    dependency: str
-    restarts: int
-    restartable: bool
-    batch: bool
-    comment: str  # AdminComment
-    note: Note
-    node_count: int
-    nodelist: str
-    asked: Asked
-    gpus: int  # in all, whole or as shards
-    pinned_slots: tuple[int, ...]
-
-    @property
-    def id(self) -> str:
-        """How commands address it. A task is always `J_i`: the last has the raw id `J`, which means every task."""
-        if self.array_id is None:
-            return str(self.raw_id)
-        return f"{self.array_id}_{self.tasks[0] if len(self.tasks) == 1 else f'[{_ranges(self.tasks)}]'}"
-
-    @property
-    def marker(self) -> Marker | None:
-        """A job whose marker is broken counts as a plain one."""
-        return _marker(self.comment)
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.state in _WAITING
-
-    @property
-    def is_running(self) -> bool:
-        return self.state in _ON_GPUS
-
-    @property
-    def is_leaving(self) -> bool:
-        """Its GPUs are free again, but whether it has ended or is requeued does not show yet."""
-        return self.state in _LEAVING
-
-    @property
-    def has_ended(self) -> bool:
-        return not (self.is_waiting or self.is_running or self.is_leaving)
-
-    @property
-    def is_held(self) -> bool:
-        return self.priority == 0
-
-    @property
-    def is_paused(self) -> bool:
-        return self.state == "STOPPED" and self.note.step is Step.PAUSE
-
-    @property
-    def is_deferred_by_eaco(self) -> bool:
-        return self.note.until_s > 0 and self.eligible_s in (self.note.until_s, self.note.until_s + FAR_S)
-
-    @property
-    def begin_s(self) -> int:
-        """When it may start, were it not for EaCO."""
-        return self.note.begin_s if self.is_deferred_by_eaco else self.eligible_s
-
-    @property
-    def own_limit_min(self) -> int | None:
-        """Its time limit, were it not for EaCO. One that somebody has changed since it was stretched is theirs."""
-        return self.note.own_limit_min if self.limit_min == self.note.stretched_min != 0 else self.limit_min
-
-    @property
-    def was_requeued(self) -> bool:
-        return bool(self.note.was) and self.restarts > self.note.restarts
-
-    @property
-    def nodes(self) -> list[str]:
-        """Where it runs, or is pinned to."""
-        return commands.hosts(self.asked.required_nodes if self.is_waiting else self.nodelist)
-
-    def only(self, tasks: Iterable[int]) -> "QueuedJob":
-        return replace(self, tasks=tuple(tasks))
-
-    def each_task(self) -> Iterable["QueuedJob"]:
-        return (self.only([task]) for task in self.tasks) if len(self.tasks) > 1 else [self]
 
 
 def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
@@ -197,13 +69,6 @@ def _job(row: dict[str, str], tasks: list[int]) -> QueuedJob:
     )
 
 
-@lru_cache(maxsize=1 << 15)
-def _marker(comment: str) -> Marker | None:
-    with suppress(EacoError):
-        return marker.find(comment)
-    return None
-
-
 def _gpus(asked: Asked, node_count: int) -> int:
     """The total is there only where accounting tracks GPUs; a count per task or socket is then a lower bound."""
     return (
@@ -212,8 +77,3 @@ def _gpus(asked: Asked, node_count: int) -> int:
         or node_count
         * max(gres.count(listing, "gpu") for listing in (asked.per_node, asked.per_task, asked.per_socket))
     )
-
-
-def _ranges(numbers: Sequence[int]) -> str:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

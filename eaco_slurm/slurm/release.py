@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from eaco_slurm.api import marker
 from eaco_slurm.slurm import changes, queue
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Note, Step
-from eaco_slurm.slurm.queue import QueuedJob
 
 
 def overdue(job: QueuedJob, now_s: float) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from eaco_slurm.slurm import constraints, gres
 from eaco_slurm.slurm.cluster import Config, PerGpu
 from eaco_slurm.slurm.details import Details
+from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.limits import JobLimits
-from eaco_slurm.slurm.queue import QueuedJob
 
 
 class Unconvertible(Exception):

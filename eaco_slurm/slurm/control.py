@@ -1,0 +1,23 @@
+"""The calls that change a job. A job is named as commands name it: `7`, `7_3` or `7_[3-9]`."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from eaco_slurm.slurm import commands
+
+
+def update(job_id: str, fields: Mapping[str, str]) -> None:
+    """All of `fields`, in `scontrol`'s words, in one call: the scheduler never sees some of them without the rest."""
+    commands.run("scontrol", "update", f"JobId={job_id}", *(f"{key}={value}" for key, value in fields.items()))
+
+
+def release(job_id: str) -> None:
+    commands.run("scontrol", "release", job_id)
+
+
+def requeue(job_id: str) -> None:
+    commands.run("scontrol", "requeue", job_id)
+
+
+def signal(job_id: str, name: str, to: Literal["steps", "batch", "full"]) -> None:
+    commands.run("scancel", f"--signal={name}", *([] if to == "steps" else [f"--{to}"]), job_id)
