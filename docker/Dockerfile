@@ -18,18 +18,15 @@ RUN mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head 
     && apt-get "$@" update && cd /tmp && apt-get "$@" download libmariadb3/bookworm \
     && dpkg-deb -x libmariadb3_*.deb /opt/mariadb-10 && rm -rf /tmp/* /var/lib/apt/lists/*
 
+# The second environment holds programs that call sbatch, which the tests run unchanged.
 COPY requirements.txt /tmp/
-RUN python3 -m venv /opt/eaco && /opt/eaco/bin/pip install --no-cache-dir -r /tmp/requirements.txt
-
-RUN useradd -m -s /bin/bash -u 1001 user1 && useradd -m -s /bin/bash -u 1002 user2 \
+RUN pip_into() { python3 -m venv "$1" && "$1/bin/pip" install --no-cache-dir $2; }; \
+    pip_into /opt/clients "dask-jobqueue snakemake snakemake-executor-plugin-slurm submitit" & \
+    pip_into /opt/eaco "-r /tmp/requirements.txt" && wait $! \
+    && useradd -m -s /bin/bash -u 1001 user1 && useradd -m -s /bin/bash -u 1002 user2 \
     && install -d -o slurm /var/lib/eaco /var/spool/slurmctld /var/lib/power && install -d -o munge /run/munge
 
-COPY source/docker/emulator /opt/emulator
-RUN make -C /opt/emulator install
-
 COPY source /opt/source
-RUN /opt/eaco/bin/pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
+RUN make -C /opt/source/docker/emulator install \
+    && /opt/eaco/bin/pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
     && sh /opt/source/docker/set-up.sh
-
-ENV LANG=C.UTF-8
-ENTRYPOINT ["start-services"]

@@ -1,6 +1,8 @@
 # Start it with `docker/cluster up`, which builds the image. A host's command lists its services, under runit.
 x-host: &host
   image: eaco-slurm-test
+  entrypoint: [start-services]
+  environment: {LANG: C.UTF-8}
   init: true
   stop_grace_period: 2s
   volumes:
