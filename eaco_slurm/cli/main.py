@@ -7,7 +7,10 @@ import click
 
 from eaco_slurm.errors import EacoError
 
-COMMANDS = ("agent", "daemon", "history", "hook", "pause", "release", "report", "resume", "simulate", "status")
+COMMANDS = (
+    *("agent", "configure", "daemon", "doctor", "explain", "history", "hook", "pause", "profile", "release", "report"),
+    *("resume", "simulate", "status"),
+)
 
 
 class Eaco(click.Group):
