@@ -3,21 +3,25 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from eaco_slurm.slurm import commands
+from eaco_slurm.slurm import commands, native
 
 
 def update(job_id: str, fields: Mapping[str, str]) -> None:
     """All of `fields`, in `scontrol`'s words, in one call: the scheduler never sees some of them without the rest."""
-    commands.run("scontrol", "update", f"JobId={job_id}", *(f"{key}={value}" for key, value in fields.items()))
+    if not native.call("update", job_id, dict(fields)):
+        commands.run("scontrol", "update", f"JobId={job_id}", *(f"{key}={value}" for key, value in fields.items()))
 
 
 def release(job_id: str) -> None:
-    commands.run("scontrol", "release", job_id)
+    if not native.call("release", job_id):
+        commands.run("scontrol", "release", job_id)
 
 
 def requeue(job_id: str) -> None:
-    commands.run("scontrol", "requeue", job_id)
+    if not native.call("requeue", job_id):
+        commands.run("scontrol", "requeue", job_id)
 
 
 def signal(job_id: str, name: str, to: Literal["steps", "batch", "full"]) -> None:
-    commands.run("scancel", f"--signal={name}", *([] if to == "steps" else [f"--{to}"]), job_id)
+    if not native.call("signal", job_id, name, to):
+        commands.run("scancel", f"--signal={name}", *([] if to == "steps" else [f"--{to}"]), job_id)

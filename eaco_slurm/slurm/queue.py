@@ -1,8 +1,8 @@
 """The jobs that slurmctld holds, from one cheap call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from eaco_slurm.slurm import commands, gres, note
+from eaco_slurm.slurm import commands, gres, native, note
 from eaco_slurm.slurm.commands import epoch_s, unless_unset
 from eaco_slurm.slurm.job import Asked, QueuedJob
 
@@ -16,7 +16,10 @@ _FIELDS = (
 
 
 def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
-    """Every job that concerns GPUs, lately ended ones too; or just `ids`."""
+    """Every job that concerns GPUs, lately ended ones too; or just `ids`. In the order of their raw ids."""
+    # pyslurm would load the whole queue to show a few jobs faithfully.
+    if not ids and (records := native.call("read")) is not None:
+        return _jobs(records)
     # Without --array, squeue folds a pinned task into its array's line.
     command = ["squeue", "--all", "--local", "--array", "--states=all", "--noconvert"]
     return parse(commands.table([*command, *([f"--jobs={','.join(ids)}"] if ids else [])], _FIELDS))
@@ -28,11 +31,15 @@ def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
         tasks = records.setdefault(row[0], (row, []))[1]
         if row[2].isdigit():
             tasks.append(int(row[2]))
-    jobs = (_job(dict(zip(_FIELDS, row, strict=True)), sorted(tasks)) for row, tasks in records.values())
-    return [job for job in jobs if job.gpus or job.note.step]
+    return _jobs((dict(zip(_FIELDS, row, strict=True)), tasks) for row, tasks in records.values())
 
 
-def _job(row: dict[str, str], tasks: list[int]) -> QueuedJob:
+def _jobs(records: Iterable[tuple[Mapping[str, str], list[int]]]) -> list[QueuedJob]:
+    jobs = (_job(row, sorted(tasks)) for row, tasks in records)
+    return sorted((job for job in jobs if job.gpus or job.note.step), key=lambda job: job.raw_id)
+
+
+def _job(row: Mapping[str, str], tasks: list[int]) -> QueuedJob:
     asked = Asked(*(unless_unset(row[field]) for field in _FIELDS[-len(Asked._fields) :]))
     comment, node_count = unless_unset(row["admin_comment"]), int(row["NumNodes"])
     slots = gres.shard_slots(asked.per_node)

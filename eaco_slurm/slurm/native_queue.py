@@ -1,0 +1,136 @@
+"""The queue through pyslurm, as the rows that `squeue` would print. Only the worker imports this."""
+
+import pwd
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import pyslurm
+
+from eaco_slurm.slurm import commands
+
+_INFINITE = 0xFFFFFFFF
+_YEAR_MIN = 365 * 1440
+_AS_THEY_ARE = {
+    "JobID": "job_id",
+    "ArrayJobID": "array_job_id",
+    "Account": "account",
+    "QOS": "qos",
+    "Partition": "partition",
+    "State": "job_state",
+    "PriorityLong": "priority",
+    "Nice": "nice",
+    "Dependency": "dependency",
+    "RestartCnt": "restart_cnt",
+    "BatchFlag": "batch_flag",
+    "admin_comment": "admin_comment",
+    "NumNodes": "num_nodes",
+    "tres-per-node": "tres_per_node",
+    "tres-per-job": "tres_per_job",
+    "tres-per-task": "tres_per_task",
+    "tres-per-socket": "tres_per_socket",
+    "Reservation": "resv_name",
+}
+
+
+def can_read() -> bool:
+    """Only the older class `job` shows a request as Slurm wrote it, and pyslurm 25.11 has dropped that class."""
+    return hasattr(pyslurm, "job")
+
+
+def read() -> list[tuple[dict[str, str], list[int]]] | None:
+    """Each record's row and array tasks, or None where pyslurm cannot give them faithfully."""
+    if not can_read():
+        return None
+    records = _load()
+    # The older class lacks the deadline. This load comes second, so it can only miss a job that Slurm has forgotten.
+    jobs = {job.id: job for job in pyslurm.Jobs.load().values()}
+    users = {uid: _user(uid) for uid in {record["user_id"] for record in records}}
+    known = (record for record in records if record["job_id"] in jobs)
+    rows = [(_row(record, jobs[record["job_id"]], users[record["user_id"]]), _tasks(record)) for record in known]
+    # The older class replaces bytes that are not UTF-8, and only a name's can be had back.
+    garbled = any("\ufffd" in value for row, _ in rows for field, value in row.items() if field != "Name")
+    return None if garbled else rows
+
+
+def _load() -> list[Mapping[str, Any]]:
+    try:
+        return list(pyslurm.job().get().values())
+    except ValueError as error:
+        match error.args:
+            case (str(message), int()):  # how the older class reports a failed call
+                raise pyslurm.RPCError(msg=message) from error
+        raise
+
+
+def _row(record: Mapping[str, Any], job: Any, user: str) -> dict[str, str]:
+    row = {field: "" if record[key] is None else str(record[key]) for field, key in _AS_THEY_ARE.items()}
+    has_no_end = record["time_limit"] == "UNLIMITED" and record["end_time"] > time.time()
+    return row | {
+        "UserName": user,
+        "Name": _name(record["name"] or "", job),
+        "Reason": _reason(record["state_reason"], job),
+        "SubmitTime": _time(record["submit_time"]),
+        "EligibleTime": _time(record["eligible_time"]),
+        "StartTime": _time(record["start_time"]),
+        "EndTime": "" if has_no_end else _time(record["end_time"]),
+        "Deadline": _time(job.deadline),
+        "TimeLimit": _limit(record["time_limit"]),
+        "Requeue": str(int(record["requeue"])),
+        "NodeList": _ranged(record["nodes"] or ""),
+        "ReqNodes": _ranged(",".join(record["req_nodes"])),
+        "ExcNodes": _ranged(",".join(record["exc_nodes"])),
+        "Feature": ",".join(record["features"]),
+        "tres-alloc": record["tres_alloc_str"] or record["tres_req_str"] or "",
+    }
+
+
+def _tasks(record: Mapping[str, Any]) -> list[int]:
+    """Reads `1,3-5%2` and `0-20:4`."""
+    if not record["array_task_str"]:
+        return [] if record["array_task_id"] in (None, _INFINITE - 1) else [record["array_task_id"]]
+    spans, _, step = record["array_task_str"].partition("%")[0].partition(":")
+    ends = (span.split("-") for span in spans.split(",") if span)
+    return [task for span in ends for task in range(int(span[0]), int(span[-1]) + 1, int(step or 1))]
+
+
+def _user(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _name(replaced: str, job: Any) -> str:
+    """The newer class fails on bytes that are not UTF-8, with an error that holds them."""
+    try:
+        return str(job.name) if "\ufffd" in replaced else replaced
+    except UnicodeDecodeError as error:
+        return commands.text(error.object)
+
+
+def _reason(underscored: str, job: Any) -> str:
+    """The older class turns spaces into underscores. The newer has them, unless the reason has changed since."""
+    spaced = job.state_reason or ""
+    return spaced if spaced.replace(" ", "_") == underscored else underscored
+
+
+def _time(time_s: int | None) -> str:
+    return "" if time_s in (None, _INFINITE) else str(time_s)
+
+
+def _limit(limit_min: int | str) -> str:
+    """`squeue` shows no limit beyond a year."""
+    return f"{limit_min}:00" if isinstance(limit_min, int) and limit_min <= _YEAR_MIN else ""
+
+
+@lru_cache(maxsize=1 << 12)
+def _ranged(nodes: str) -> str:
+    """`n2,n1` as `n[1-2]`."""
+    if not nodes:
+        return ""
+    hosts = pyslurm.hostlist()
+    hosts.create(nodes)
+    hosts.uniq()
+    return str(hosts.ranged_string())
