@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 
-from eaco_slurm.core.actions import Action, Pause, Place, Queue, Restart, Resume, Wait
+from eaco_slurm.core.actions import Place
 from eaco_slurm.core.model import Running, Snapshot, Waiting
 from eaco_slurm.core.policy import Policy
 from eaco_slurm.daemon import quota
@@ -12,12 +12,13 @@ from eaco_slurm.daemon.hands import Hands
 from eaco_slurm.daemon.inbox import Inbox
 from eaco_slurm.daemon.ledgers import Ledgers
 from eaco_slurm.daemon.meter import Meter
-from eaco_slurm.daemon.placer import Placer, describe, names_of
+from eaco_slurm.daemon.placer import Placer
 from eaco_slurm.daemon.promises import Plan
 from eaco_slurm.daemon.register import Register, horizon_s
 from eaco_slurm.daemon.scene import Scene, holders
 from eaco_slurm.daemon.signatures import Signatures
 from eaco_slurm.daemon.survey import Survey, World
+from eaco_slurm.daemon.verdict import Verdict
 from eaco_slurm.daemon.warden import Warden
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
@@ -65,13 +66,13 @@ class Loop:
                 world = self._survey.look()
                 self._book(world)
             scene = Scene(world, self.settings, self.register, holders(world, self._survey), dict(self.inbox.latest))
-            actions = self._imagine(scene) if self.why_observing else self._act(scene)
+            changed = self._imagine(scene) if self.why_observing else self._act(scene)
             with self.policy_lock:
                 self._ledgers.store(world.now_s)
             self.scene = scene
         finally:
             self.journal.flush()
-        return any(not isinstance(action, Wait | Queue) for action in actions)
+        return changed
 
     def _check_version(self, config: Config) -> None:
         if self._observe:
@@ -94,7 +95,7 @@ class Loop:
         self.meter.forget_hours(world.now_s - horizon_s(self.settings))
         self._hands.keep_only({job.raw_id for job in world.jobs})
 
-    def _act(self, scene: Scene) -> Sequence[Action]:
+    def _act(self, scene: Scene) -> bool:
         world, warden = scene.world, self._warden
         lineup = scene.usher.line_up(self._survey, warden.spurned(world.now_s), self.why_not_placing)
         over = quota.apply(world, lineup)
@@ -111,23 +112,19 @@ class Loop:
         waiting = tuple(scene.waiting(one, since_s[one.job.id], lineup.rank[one.job.raw_id]) for one in candidates)
         promised = tuple(booking.promise for booking in plan.bookings)
         nodes, sharing = scene.nodes(self.meter.gpus.values()), not self.why_not_placing
-        with self.policy_lock:
-            actions = self.policy.decide(Snapshot(world.now_s, nodes, running, waiting, promised, sharing, True))
-            ledgers = [(one, ledger) for one in running if (ledger := self.policy.ledger(one.job.id))]
+        verdict = self._ask(Snapshot(world.now_s, nodes, running, waiting, promised, sharing, same_slots=True))
 
-        guarding = [action for action in actions if isinstance(action, Pause | Resume | Restart)]
-        warden.carry_out(guarding, scene)
-        busy = {action.job for action in guarding}
-        for one, ledger in ledgers:
-            if one.job.id not in busy:
-                warden.grow_limit(one, ledger, scene)
-        jobs = {one.job.id: one.job for one in running} | {one.job.id: one.job for one in waiting}
-        placer = Placer(self.settings, scene, lineup, plan, self._hands, jobs)
-        placer.carry_out((action for action in actions if isinstance(action, Place | Wait | Queue)), over)
+        warden.carry_out(verdict, scene)
+        placer = Placer(self.settings, scene, lineup, plan, self._hands, verdict)
+        placer.carry_out(over)
         for job_id in placer.failed:
             warden.spurn(job_id, "Slurm did not accept its pin", world.now_s)
         self.register.count_company(running, world.now_s)
-        return actions
+        return verdict.changes_anything
+
+    def _ask(self, snapshot: Snapshot) -> Verdict:
+        with self.policy_lock:
+            return Verdict(self.policy, snapshot)
 
     def _remember_waiting(self, job_ids: Sequence[str], scene: Scene) -> dict[str, float]:
         """Since when each job could have started. The policy forgets those that were cancelled before they did."""
@@ -140,7 +137,7 @@ class Loop:
                 self.policy.finish(job_id, now_s, completed=False)
         return self._waiting_since_s
 
-    def _imagine(self, scene: Scene) -> Sequence[Action]:
+    def _imagine(self, scene: Scene) -> bool:
         """Ask where each job that has just started would have gone, had it and all the others come through EaCO."""
         now_s, known = scene.world.now_s, scene.holders.keys() if self._observed is None else self._observed
         running: list[Running] = []
@@ -155,12 +152,8 @@ class Loop:
             elif is_signed:
                 waiting.append(Waiting(one.job, now_s, nodes=scene.usher.nodes_for(holder.job)))
         self._observed = {one.job.id for one in running} | {one.job.id for one in waiting}
-        with self.policy_lock:
-            actions = self.policy.decide(
-                Snapshot(now_s, scene.nodes(self.meter.gpus.values()), (*running,), (*waiting,))
-            )
-        for action in actions:
+        verdict = self._ask(Snapshot(now_s, scene.nodes(self.meter.gpus.values()), tuple(running), tuple(waiting)))
+        for action in verdict.answers:
             if isinstance(action, Place):
-                detail = {"gpus": names_of(action.gpus), "hosts": action.hosts, "refused": describe(action.refused)}
-                self._hands.record(scene.holders[action.job].job, "would pin", action.reason, **detail)
-        return ()
+                self._hands.record(scene.holders[action.job].job, "would pin", action.reason, **verdict.grounds(action))
+        return False

@@ -1,12 +1,10 @@
 """Carries out the policy's answers to the waiting jobs: pins them, keeps them waiting or leaves them to Slurm."""
 
 import math
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from eaco_slurm.core.actions import Place, Queue, Refusal, Wait
-from eaco_slurm.core.model import Gpu, Job
+from eaco_slurm.core.actions import Place, Queue, Wait
 from eaco_slurm.core.outlook import stretched_limit_s
 from eaco_slurm.daemon import promises
 from eaco_slurm.daemon.hands import Hands
@@ -15,6 +13,7 @@ from eaco_slurm.daemon.lineup import Candidate, Lineup
 from eaco_slurm.daemon.promises import Plan, Stay
 from eaco_slurm.daemon.quota import Over
 from eaco_slurm.daemon.scene import Holder, Scene
+from eaco_slurm.daemon.verdict import Verdict, describe
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm import changes
 from eaco_slurm.slurm.job import QueuedJob
@@ -26,23 +25,23 @@ class Placer:
     """For one cycle."""
 
     def __init__(
-        self, settings: Settings, scene: Scene, lineup: Lineup, plan: Plan, hands: Hands, jobs: Mapping[str, Job]
+        self, settings: Settings, scene: Scene, lineup: Lineup, plan: Plan, hands: Hands, verdict: Verdict
     ) -> None:
         self.failed: list[str] = []  # jobs that Slurm would not let it pin
         self._settings, self._scene, self._lineup, self._plan, self._hands = settings, scene, lineup, plan, hands
-        self._jobs, self._world = jobs, scene.world
+        self._verdict, self._world = verdict, scene.world
         self._leases = Leases(scene.world, hands, settings.daemon.lease_s)
         self._holders = dict(scene.holders)
         self._pinned: set[str] = set()
 
-    def carry_out(self, actions: Iterable[Place | Wait | Queue], over: Over) -> None:
+    def carry_out(self, over: Over) -> None:
         # First, or Slurm would give them the GPUs that a pin stops counting.
         unsafe = {pool for job, _ in over.values() if not self._leases.keep(job) for pool in self._pools(job)}
         candidates = {candidate.job.id: candidate for candidate in self._lineup.candidates}
         records = {job.raw_id: job for job in self._lineup.ready}
         kept: set[int] = set()
         queued: set[int] = set()
-        for action in actions:
+        for action in self._verdict.answers:
             job = candidates[action.job].job
             if isinstance(action, Place) and (unsafe & self._pools(job) or not self._hands.can_afford(UPDATES_PER_PIN)):
                 action = Wait(job.id, "the daemon has reached its rate of updates")
@@ -118,8 +117,7 @@ class Placer:
             return "Slurm did not accept its pin"
         self._pinned.add(job.id)
         self._holders[job.id] = Holder(replace(job, limit_min=limit_min or job.limit_min), action.gpus, now_s)
-        detail = {"gpus": names_of(action.gpus), "hosts": action.hosts, "slowdown": action.slowdown}
-        self._hands.record(job, "pin", action.reason, **detail, refused=describe(action.refused))
+        self._hands.record(job, "pin", action.reason, **self._verdict.grounds(action))
         return None
 
     def _still_waits(self, job: QueuedJob) -> bool:
@@ -130,7 +128,7 @@ class Placer:
 
     def _stretched_min(self, job: QueuedJob) -> int | None:
         """The limit that the job needs in company, if that is more than it has."""
-        wanted_s = stretched_limit_s(self._jobs[job.id], self._settings.policy)
+        wanted_s = stretched_limit_s(self._verdict.jobs[job.id], self._settings.policy)
         return math.ceil(wanted_s / 60) if job.limit_min and job.limit_min * 60 < wanted_s < math.inf else None
 
     def _stretched_stay(self, host: Holder) -> Stay:
@@ -151,11 +149,3 @@ class Placer:
             self._hands.record(host.job, "stretch", f"it gets a guest, so its time limit is now {limit_min} min")
             return True
         return False
-
-
-def names_of(gpus: Iterable[Gpu]) -> list[str]:
-    return [f"{gpu.node}:{gpu.slot}" for gpu in gpus]
-
-
-def describe(refused: Iterable[Refusal]) -> list[dict[str, object]]:
-    return [{"gpus": names_of(refusal.gpus), "reason": refusal.reason} for refusal in refused]

@@ -16,6 +16,7 @@ from eaco_slurm.daemon.routes import Routes
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history.database import Database
 from eaco_slurm.settings import Daemon, Settings
+from eaco_slurm.slurm import native
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ def serve(settings: Settings, observe: bool) -> None:
     daemon = settings.daemon
     if min(daemon.lease_s, daemon.pin_s) < 3 * daemon.poll_s:
         raise EacoError("daemon.lease_s and daemon.pin_s must each be at least three times daemon.poll_s")
+    native.enable()
     with closing(Database(daemon.database)) as database:
         loop, alarm, instance = (
             Loop(settings, database, observe, time.time()),

@@ -1,17 +1,18 @@
 """Carries out what concerns jobs that have started: pauses, restarts, time limits, and pins that came to nothing."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from eaco_slurm.core.actions import Pause, Restart, Resume
+from eaco_slurm.core.actions import Pause, Resume
 from eaco_slurm.core.ledger import Ledger
 from eaco_slurm.core.model import Running
 from eaco_slurm.daemon.hands import Hands
 from eaco_slurm.daemon.register import Register
 from eaco_slurm.daemon.scene import Scene
 from eaco_slurm.daemon.survey import World
+from eaco_slurm.daemon.verdict import Verdict
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm import changes, release
 from eaco_slurm.slurm.job import QueuedJob
@@ -50,9 +51,9 @@ class Warden:
         changed = [self._follow_up(job, world) for job in world.jobs if job.note.was or job.note.step is Step.RESTART]
         return any(changed)
 
-    def carry_out(self, actions: Iterable[Pause | Resume | Restart], scene: Scene) -> None:
+    def carry_out(self, verdict: Verdict, scene: Scene) -> None:
         now_s = scene.world.now_s
-        for action in actions:
+        for action in verdict.orders:
             job = scene.holders[action.job].job
             if not job.is_running:
                 continue
@@ -65,8 +66,12 @@ class Warden:
                 self._ask_for_checkpoint(job, action.reason, now_s)
             else:
                 self._restart(job, action.reason, now_s)
+        ordered = {action.job for action in verdict.orders}  # their notes have just changed
+        for running, ledger in verdict.ledgers:
+            if running.job.id not in ordered:
+                self._grow_limit(running, ledger, scene)
 
-    def grow_limit(self, running: Running, ledger: Ledger, scene: Scene) -> None:
+    def _grow_limit(self, running: Running, ledger: Ledger, scene: Scene) -> None:
         """Give a job back the time that it has lost beyond what its limit was stretched for."""
         job, described = scene.holders[running.job.id].job, running.job
         if not (

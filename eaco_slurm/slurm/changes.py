@@ -13,6 +13,8 @@ from eaco_slurm.slurm.job import FAR_S, QueuedJob
 from eaco_slurm.slurm.note import Note, Step
 from eaco_slurm.slurm.request import Request
 
+SURE_LEASE_S = 10  # left of a lease, for it to outlast the cycle that pins the job
+
 
 @dataclass(frozen=True, slots=True)
 class Pin:
@@ -48,6 +50,9 @@ def pin(job: QueuedJob, request: Request, to: Pin) -> None:
     if to.priority:
         note = replace(note, boosted=1, nice=job.nice)
         start["Priority"] = str(to.priority)
+    if job.eligible_s - to.now_s < SURE_LEASE_S:
+        # This fails if Slurm has just started the job, which would take ReqNodeList as an order to shrink.
+        lease(job, to.until_s)
     try:
         if request.clear:
             # Until the next update the job has no GPUs at all, so no lease may run out and let it start.

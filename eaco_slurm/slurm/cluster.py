@@ -60,6 +60,7 @@ class Config:
     has_accounting: bool
     preempts: bool
     truncates_logs: bool
+    takes_markers: bool  # whether sbatch accepts one in --extra
     partitions: dict[str, Partition]
 
 
@@ -68,8 +69,12 @@ def read_config() -> Config:
     values = {key: commands.unless_unset(value) for key, value in re.findall(r"(?m)^(\w+) += (.*)$", shown)}
     per_gpu = _per_gpu(values.get("JobDefaults", ""), PerGpu())
     partitions = (_partition(fields, per_gpu) for fields in _show("partition") if "PartitionName" in fields)
+    version = tuple(map(int, re.findall(r"\d+", values.get("SLURM_VERSION", ""))[:3]))
+    # Before 23.02 --extra abbreviates another option. With extra_constraints Slurm reads it as a constraint.
+    extra_is_free = version >= (23, 2) and "extra_constraints" not in values.get("SchedulerParameters", "")
     return Config(
-        version=tuple(map(int, re.findall(r"\d+", values.get("SLURM_VERSION", ""))[:3])),
+        version=version,
+        takes_markers=extra_is_free,
         slurm_user=values.get("SlurmUser", "").partition("(")[0],
         per_gpu=per_gpu,
         has_accounting="slurmdbd" in values.get("AccountingStorageType", ""),

@@ -98,6 +98,7 @@ def _check_form(job: QueuedJob, details: Details) -> None:
     per_node, per_job, per_task = map(gres.parse, (asked.per_node, asked.per_job, asked.per_task))
     gpu_requests = [item for item in per_node + per_job + per_task if item.name == "gpu"]
     obstacles = {
+        "it asks for no GPUs": not job.gpus,
         "it asks for whole nodes (--exclusive)": details.exclusive,
         "it is part of a heterogeneous job": details.heterogeneous,
         "with --ntasks-per-gpu, shards would change its number of tasks": details.tasks_per_gpu,
