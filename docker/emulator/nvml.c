@@ -11,7 +11,7 @@
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7,
        DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
 enum { MODE_DEFAULT = 0, MODE_EXCLUSIVE_PROCESS = 3 };
-enum { MAX_GPUS = 64, MAX_PROCESSES = 256, START_WAIT_MS = 10000 };
+enum { MAX_GPUS = 64, MAX_PROCESSES = 256, START_WAIT_MS = 10000, LINKS = 2 };
 #define MIB (1024ULL * 1024)
 
 typedef unsigned long long u64;
@@ -20,9 +20,10 @@ typedef struct { unsigned version; u64 total, reserved, free, used; } MemoryV2;
 typedef struct { unsigned gpu, memory; } Utilization;
 typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } ProcessInfo;
 typedef struct { unsigned pid; u64 time_us; unsigned sm, memory, encoder, decoder; } ProcessSample;
+typedef struct { char short_id[16]; unsigned domain, bus, device, device_id, subsystem_id; char id[32]; } PciInfo;
 
 typedef struct {
-    char uuid[96], faults[256];
+    char uuid[96], traits[256];
     unsigned minor, resets, count;
     double total_mib, at_s, energy_j, power_w;
     struct { unsigned pid; double memory_mib, util_pct; } processes[MAX_PROCESSES];
@@ -45,7 +46,7 @@ static double seconds(clockid_t clock) {
     return now.tv_sec + now.tv_nsec / 1e9;
 }
 
-static int has(const Gpu *gpu, const char *fault) { return strstr(gpu->faults, fault) != NULL; }
+static int has(const Gpu *gpu, const char *trait) { return strstr(gpu->traits, trait) != NULL; }
 
 static int load(uintptr_t handle, Gpu *gpu) {
     char name[32];
@@ -53,7 +54,7 @@ static int load(uintptr_t handle, Gpu *gpu) {
     FILE *file = handle - 1 < MAX_GPUS ? open_state(name) : NULL;
     if (!file) return INVALID_ARGUMENT;
     int fields = fscanf(file, "%95s %u %lf %lf %lf %lf %u %255s", gpu->uuid, &gpu->minor, &gpu->total_mib, &gpu->at_s,
-                        &gpu->energy_j, &gpu->power_w, &gpu->resets, gpu->faults);
+                        &gpu->energy_j, &gpu->power_w, &gpu->resets, gpu->traits);
     for (gpu->count = 0; gpu->count < MAX_PROCESSES; gpu->count++) {
         __auto_type process = &gpu->processes[gpu->count];
         if (fscanf(file, "%u %lf %lf", &process->pid, &process->memory_mib, &process->util_pct) != 3) break;
@@ -111,6 +112,43 @@ int nvmlDeviceGetName(uintptr_t handle, char *name, unsigned size) {
 int nvmlDeviceGetMinorNumber(uintptr_t handle, unsigned *minor) {
     LOAD(handle);
     *minor = gpu.minor;
+    return SUCCESS;
+}
+
+/* As in the real driver, NVML's order is that of the PCI bus. */
+static PciInfo address(unsigned index) {
+    PciInfo pci = {.bus = 0x10 + index};
+    snprintf(pci.id, sizeof pci.id, "00000000:%02X:00.0", pci.bus);
+    return pci;
+}
+
+int nvmlDeviceGetPciInfo_v3(uintptr_t handle, PciInfo *pci) {
+    LOAD(handle);
+    *pci = address(handle - 1);
+    return SUCCESS;
+}
+
+/* With `serve --paired`, neighbours on the bus form pairs, and each pair is close to one CPU. */
+int nvmlDeviceGetCpuAffinity(uintptr_t handle, unsigned words, unsigned long *cpus) {
+    LOAD(handle);
+    if (!has(&gpu, "paired")) return NOT_SUPPORTED;
+    if (!words) return INVALID_ARGUMENT;
+    memset(cpus, 0, words * sizeof *cpus);
+    cpus[0] = 1UL << (handle - 1) / 2;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkState(uintptr_t handle, unsigned link, unsigned *active) {
+    LOAD(handle);
+    if (!has(&gpu, "paired")) return NOT_SUPPORTED;
+    *active = link < LINKS;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(uintptr_t handle, unsigned link, PciInfo *pci) {
+    LOAD(handle);
+    if (!has(&gpu, "paired") || link >= LINKS) return NOT_SUPPORTED;
+    *pci = address((handle - 1) ^ 1);
     return SUCCESS;
 }
 

@@ -14,6 +14,7 @@ from eaco_slurm.api.samples import GpuSample
 from eaco_slurm.errors import EacoError
 
 MIB = 1 << 20
+MAX_CPUS = 4096
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 log = logging.getLogger(__name__)
 
@@ -31,15 +32,27 @@ class Reading:
     processes: tuple[GpuProcess, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What a GPU is, and where it sits in its machine."""
+
+    uuid: str
+    slot: int
+    name: str
+    bus: tuple[int, ...]  # its PCI address, else NVML's index, which follows that; CUDA counts in this order
+    cpus: frozenset[int]  # those close to it, as Linux numbers them
+    links: tuple[tuple[int, ...], ...]  # the PCI address at the far end of each NVLink
+
+
 class Nvml:
-    def __init__(self) -> None:
+    def __init__(self, caller: str = "the agent") -> None:
         try:
             pynvml.nvmlInit()
             self._count: int = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            raise EacoError(f"cannot start NVML ({error}); run the agent on a node where nvidia-smi works") from error
+            raise EacoError(f"cannot start NVML ({error}); run {caller} on a node where nvidia-smi works") from error
         if not self._count:
-            raise EacoError("NVML finds no GPU; run the agent on a node where nvidia-smi works")
+            raise EacoError(f"NVML finds no GPU; run {caller} on a node where nvidia-smi works")
         self._devices: dict[int, _Device] = {}
         for index, cause in self._open_devices().items():
             log.warning("NVML cannot name its GPU %d (%s); it is left out until it answers", index, cause)
@@ -48,6 +61,15 @@ class Nvml:
         """Every GPU that has ever answered, by slot."""
         self._open_devices()
         return sorted((device.read() for device in self._devices.values()), key=lambda reading: reading.gpu.slot)
+
+    def cards(self) -> list[Card]:
+        """Every GPU, by slot."""
+        for index, cause in self._open_devices().items():
+            raise EacoError(f"NVML cannot name its GPU {index} ({cause}); see what nvidia-smi says of it")
+        try:
+            return sorted((device.card(index) for index, device in self._devices.items()), key=lambda card: card.slot)
+        except pynvml.NVMLError as error:
+            raise EacoError(f"NVML cannot describe a GPU ({error}); see what nvidia-smi says") from error
 
     def _open_devices(self) -> dict[int, str]:
         failures = {}
@@ -73,6 +95,15 @@ class _Device:
             return self._read()
         except pynvml.NVMLError:
             return Reading(GpuSample(self._uuid, self._slot, trouble="the GPU is lost"))
+
+    def card(self, index: int) -> Card:
+        own = self._ask(pynvml.nvmlDeviceGetPciInfo)
+        words = self._ask(pynvml.nvmlDeviceGetCpuAffinity, MAX_CPUS // 64) or ()
+        cpus = (64 * place + bit for place, word in enumerate(words) for bit in range(64) if word >> bit & 1)
+        up = (link for link in range(pynvml.NVML_NVLINK_MAX_LINKS) if self._ask(pynvml.nvmlDeviceGetNvLinkState, link))
+        ends = (self._ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, link) for link in up)
+        name, bus = self._ask(pynvml.nvmlDeviceGetName) or "", _address(own) if own else (index,)
+        return Card(self._uuid, self._slot, name, bus, frozenset(cpus), tuple(_address(end) for end in ends if end))
 
     def _read(self) -> Reading:
         energy_mj = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
@@ -138,6 +169,10 @@ class _Device:
             )
             for process in listed
         )
+
+
+def _address(pci: Any) -> tuple[int, ...]:
+    return pci.domain, pci.bus, pci.device
 
 
 def _mean_pct(shares_pct: list[int]) -> float | None:

@@ -27,7 +27,7 @@ def main() -> None:
         minors = options.order or list(range(options.gpus))
         if not 0 < options.gpus <= MAX_GPUS or sorted(minors) != list(range(options.gpus)):
             parser.error(f"--gpus must be from 1 to {MAX_GPUS}, and --order must name each GPU once")
-        Server(minors, state_folder()).serve()
+        Server(minors, state_folder(), options.paired).serve()
     elif options.command == "show":
         print(json.dumps(_ask("show", []), indent=2))
     else:
@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     serve = commands.add_parser("serve", help="run this node's GPUs until killed")
     serve.add_argument("--gpus", type=int, default=4)
     serve.add_argument("--order", type=numbers, help="minor numbers in NVML's order, such as 2,0,3,1")
+    serve.add_argument("--paired", action="store_true", help="join neighbours by NVLink, each pair close to one CPU")
     commands.add_parser("show", help="print each GPU's true energy and processes as JSON")
     commands.add_parser("heal", help="end every fault")
     for name, effect in FAULTS.items():

@@ -35,11 +35,12 @@ class Process:
 
 
 class Node:
-    def __init__(self, host: str, minors: list[int], now_s: float) -> None:
+    def __init__(self, host: str, minors: list[int], now_s: float, paired: bool = False) -> None:
         """`minors` lists the GPUs in NVML's order."""
         self.gpus = [Gpu(minor, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{minor}.{host}')}") for minor in minors]
         self.processes: list[Process] = []
         self.at_s = now_s
+        self.paired = paired
 
     def find(self, name: str) -> Gpu:
         for gpu in self.gpus:

@@ -8,9 +8,10 @@ from gpu_emulator.node import Node
 
 def publish(node: Node, folder: Path) -> None:
     for index, gpu in enumerate(node.gpus):
-        counter_j, faults = gpu.energy_j - gpu.counter_zero_j, ",".join(gpu.faults) or "-"
+        counter_j = gpu.energy_j - gpu.counter_zero_j
+        traits = ",".join([*gpu.faults, "paired" if node.paired else "-"])
         lines = [
-            f"{gpu.uuid} {gpu.minor} {physics.MEMORY_MIB} {node.at_s} {counter_j} {gpu.power_w} {gpu.resets} {faults}",
+            f"{gpu.uuid} {gpu.minor} {physics.MEMORY_MIB} {node.at_s} {counter_j} {gpu.power_w} {gpu.resets} {traits}",
             *(f"{process.pid} {process.memory_mib} {process.util_pct}" for process in node.on(gpu)),
         ]
         _replace(folder / f"gpu{index}", "\n".join(lines))

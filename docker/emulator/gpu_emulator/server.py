@@ -16,8 +16,8 @@ CONTEXT_MIB = 300
 
 
 class Server:
-    def __init__(self, minors: list[int], folder: Path) -> None:
-        self._node = Node(socket.gethostname(), minors, time.monotonic())
+    def __init__(self, minors: list[int], folder: Path, paired: bool) -> None:
+        self._node = Node(socket.gethostname(), minors, time.monotonic(), paired)
         self._folder = folder
         self._processes: dict[Link, Process] = {}
         self._selector = selectors.DefaultSelector()
