@@ -1,15 +1,27 @@
 #!/bin/sh
-# Configures the image as an admin would a cluster, with the plugins and scripts that the installed wheel carries.
+# Configures the image as an admin would a cluster: etc/ is a site without EaCO, and `eaco configure` adds the rest.
+# It is safe to run again, also on a host that is up.
 set -eu
 cd "$(dirname "$0")"
-shipped=$(echo /opt/eaco/lib/python3*/site-packages/eaco_slurm/shipped)
+work=$(mktemp -d)
+
+# GPUs for `eaco configure` to read, apart from any that this host is serving.
+export GPU_EMULATOR_STATE="$work"
+gpu-emulator serve --gpus 4 &
+trap "kill $!; rm -rf '$work'" EXIT
 
 ln -sf /opt/eaco/bin/eaco /opt/eaco/bin/eaco-sbatch /usr/local/bin/
 install -d /etc/eaco /opt/eaco/shim
-install -m 644 etc/eaco.toml "$shipped"/slurm-conf/*.lua /etc/eaco/
-install -m 755 "$shipped"/wrappers/eaco-* /etc/eaco/
-install -m 755 "$shipped"/wrappers/sbatch /opt/eaco/shim/
-install -m 644 etc/slurm.conf etc/gres.conf etc/cgroup.conf etc/*.lua /etc/slurm/
+install -m 644 etc/eaco.toml /etc/eaco/
+install -d "$work/site"
+cp etc/slurm.conf etc/gres.conf etc/cgroup.conf etc/job_submit.lua "$work/site/"
+eaco configure --slurm-conf "$work/site/slurm.conf" --node node1 --write "$work/new" >/dev/null
+cp "$work"/new/slurm/* "$work/site/"
+
+install -m 644 "$work"/new/eaco/*.lua /etc/eaco/
+install -m 755 "$work"/new/eaco/eaco-* /etc/eaco/
+install -m 755 "$work/new/eaco/shim/sbatch" /opt/eaco/shim/
+install -m 644 "$work"/site/* /etc/slurm/
 install -m 600 -o slurm etc/slurmdbd.conf /etc/slurm/
 install -m 755 bin/* /usr/local/sbin/
 for service in services/*; do

@@ -1,12 +1,10 @@
--- A site's own plugin, with EaCO's added to it.
-local eaco = dofile("/etc/eaco/job_submit.lua")
-eaco.lease_s = 15
-eaco.models = { "v100" }
-
+-- A site's own plugin, to which `eaco configure` adds EaCO's.
 function slurm_job_submit(job, partitions, uid)
-    return eaco.submit(job, partitions, uid)
+    return slurm.SUCCESS
 end
 
 function slurm_job_modify(change, job, partitions, uid)
-    return eaco.modify(change, job, partitions, uid)
+    return slurm.SUCCESS
 end
+
+return slurm.SUCCESS

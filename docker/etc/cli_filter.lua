@@ -1,1 +1,0 @@
-dofile("/etc/eaco/cli_filter.lua").models = { "v100" }

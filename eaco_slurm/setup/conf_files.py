@@ -1,0 +1,129 @@
+"""Reads slurm.conf and its like as Slurm does, and remembers where each line stands."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from eaco_slurm.errors import EacoError
+
+USUAL_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
+PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S*))')
+_COMMENT = re.compile(r"((?:[^\\#]|\\.?)*)(.*)")
+_INCLUDE = re.compile(r"\s*include\s+(\S+)\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line with its continuations."""
+
+    path: Path
+    span: range  # the file's lines that it takes up
+    text: str
+    comment: str
+
+    @property
+    def values(self) -> dict[str, str]:
+        """By key in lower case, since Slurm takes any."""
+        return {pair[1].lower(): pair[2] or pair[3] or "" for pair in PAIR.finditer(self.text)}
+
+    @property
+    def kind(self) -> str:
+        """Its first key."""
+        return next(iter(self.values))
+
+
+@dataclass
+class Conf:
+    """A file with all that it includes."""
+
+    path: Path
+    lines: list[Line] = field(default_factory=list)
+    texts: dict[Path, str] = field(default_factory=dict)
+
+    def setting(self, key: str) -> list[Line]:
+        """The lines that set `key` for the whole cluster. The last one counts."""
+        records = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
+        return [line for line in self.lines if line.kind not in records and key.lower() in line.values]
+
+    def get(self, key: str, default: str = "") -> str:
+        lines = self.setting(key)
+        return lines[-1].values[key.lower()] if lines else default
+
+    def records(self, kind: str) -> Iterator[tuple[Line, dict[str, str]]]:
+        """Each `NodeName` or `PartitionName` line, and its values with those of the DEFAULT lines above it."""
+        key = kind.lower()
+        defaults: dict[str, str] = {}
+        for line in self.lines:
+            if line.kind == key and line.values[key].upper() == "DEFAULT":
+                defaults |= line.values
+            elif line.kind == key:
+                yield line, defaults | line.values
+
+
+def find_slurm_conf() -> Path | None:
+    if named := os.environ.get("SLURM_CONF"):
+        return Path(named)
+    return next((path for folder in USUAL_FOLDERS if (path := Path(folder, "slurm.conf")).exists()), None)
+
+
+def read(path: Path) -> Conf:
+    conf = Conf(path.absolute())
+    _add(conf, conf.path, ())
+    return conf
+
+
+def read_beside(slurm_conf: Path, name: str) -> Conf:
+    """A file that Slurm looks for beside slurm.conf. If there is none, it has no lines."""
+    path = slurm_conf.absolute().with_name(name)
+    return read(path) if path.exists() else Conf(path)
+
+
+def read_text(path: Path) -> str:
+    """With plain line ends and no byte-order mark. Bytes that are not UTF-8 survive, as surrogates."""
+    try:
+        raw = path.read_bytes()
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16") if utf16 else raw.decode("utf-8-sig", "surrogateescape")
+    except OSError as error:
+        raise EacoError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise EacoError(f"cannot read {path}: it is cut short, or not text") from error
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def items(value: str) -> list[str]:
+    """The parts of a list between commas."""
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _add(conf: Conf, path: Path, parents: tuple[Path, ...]) -> None:
+    if path.resolve() in parents:
+        raise EacoError(f"{path} includes itself")
+    conf.texts[path] = read_text(path)
+    for line in _lines(path, conf.texts[path]):
+        if included := _INCLUDE.fullmatch(line.text):
+            name = included[1].replace("%c", conf.get("ClusterName"))
+            if "*" in name:
+                raise EacoError(f"{path}, line {line.span.start + 1}: Slurm takes no * in an Include; name each file")
+            _add(conf, conf.path.parent / name, (*parents, path.resolve()))
+        elif stray := PAIR.sub("", line.text).strip():
+            raise EacoError(f"{path}, line {line.span.start + 1}: {stray[:40]!a} is not Key=value; a comment needs a #")
+        else:
+            conf.lines.append(line)
+
+
+def _lines(path: Path, text: str) -> Iterator[Line]:
+    start, joined, comments = 0, "", ""
+    for number, physical in enumerate([*text.split("\n"), ""]):
+        comment = _COMMENT.sub(r"\2", physical, count=1)
+        joined += physical.removesuffix(comment).rstrip()
+        comments += f" {comment}" if comment else ""
+        if (len(joined) - len(joined.rstrip("\\"))) % 2:
+            joined = joined[:-1]
+            continue
+        if joined.strip():
+            yield Line(path, range(start, number + 1), joined, comments)
+        start, joined, comments = number + 1, "", ""

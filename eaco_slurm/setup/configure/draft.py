@@ -1,0 +1,57 @@
+"""Changes to Slurm's files that leave every other line as the site wrote it."""
+
+from collections.abc import Iterator
+
+from eaco_slurm.setup.conf_files import PAIR, Conf, Line, items
+from eaco_slurm.setup.configure.plan import File
+
+HEADING = "# EaCO"
+
+
+class Draft:
+    def __init__(self, conf: Conf) -> None:
+        self.conf = conf
+        self._changed: dict[Line, str] = {}
+        self._added: list[str] = []
+
+    def add(self, text: str) -> None:
+        """A line for the end of the main file."""
+        self._added.append(text)
+
+    def comment_out(self, line: Line) -> None:
+        self._changed[line] = f"# {line.text.strip()}"
+
+    def put(self, line: Line, key: str, value: str) -> None:
+        """Set a key on a line, in its place if it has one."""
+        if line.values.get(key.lower()) == value:
+            return
+        text = self._changed.get(line, line.text)
+        written = f'"{value}"' if " " in value else value
+        if pairs := [pair for pair in PAIR.finditer(text) if pair[1].lower() == key.lower()]:
+            start, end = pairs[-1].span(3 if pairs[-1][2] is None else 2)
+            text = text[:start] + (written if pairs[-1][2] is None else value) + text[end:]
+        else:
+            text = f"{key}={written} {text.strip()}" if key == "NodeName" else f"{text} {key}={written}"
+        self._changed[line] = text
+
+    def include(self, key: str, *wanted: str) -> None:
+        """Have a list that holds for the whole cluster contain these items."""
+        lines, present = self.conf.setting(key), items(self.conf.get(key))
+        missing = [item for item in wanted if item.lower() not in map(str.lower, present)]
+        if missing and lines:
+            self.put(lines[-1], key, ",".join([*present, *missing]))
+        elif missing:
+            self.add(f"{key}={','.join(missing)}")
+
+    def files(self) -> Iterator[File]:
+        for path in dict.fromkeys([self.conf.path, *self.conf.texts]):
+            before = self.conf.texts.get(path)
+            lines = (before or "").split("\n")
+            changed = [line for line in self._changed if line.path == path]
+            for line in sorted(changed, key=lambda line: -line.span.start):
+                lines[line.span.start : line.span.stop] = [self._changed[line] + line.comment]
+            text = "\n".join(lines)
+            if path == self.conf.path and self._added:
+                text = (text.rstrip("\n") + "\n\n").lstrip("\n") + "\n".join([HEADING, *self._added, ""])
+            if text != (before or ""):
+                yield File(path, text, before)

@@ -1,0 +1,38 @@
+"""Puts the plan together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eaco_slurm.agent.nvml import Card
+from eaco_slurm.settings import Daemon
+from eaco_slurm.setup import conf_files
+from eaco_slurm.setup.conf_files import Conf
+from eaco_slurm.setup.configure import accounting, advice, gres_conf, nodes, plugins, services
+from eaco_slurm.setup.configure.draft import Draft
+from eaco_slurm.setup.configure.plan import File, Plan
+from eaco_slurm.setup.configure.topology import Layout
+
+
+def propose(
+    conf: Conf, node: str, cards: Sequence[Card], layout: Layout, model: str | None, daemon: Daemon | None
+) -> Plan:
+    """`daemon` is None at a site that has no settings yet."""
+    group = nodes.find(conf, node, cards, model)
+    slurm, gres = Draft(conf), Draft(conf_files.read_beside(conf.path, "gres.conf"))
+    summary = f"{group.hostlist}: {len(cards)} x {cards[0].name}, known to Slurm as {group.model}"
+    plan = Plan(summary, conf.path.parent)
+
+    slurm.include("GresTypes", "gpu", "shard")
+    nodes.split(slurm, group)
+    gres_conf.describe_gpus(gres, group, nodes.other_gpu_nodes(conf, group), layout)
+    plugins.add_plugins(plan, slurm, nodes.split_models(conf, group), (daemon or Daemon()).lease_s)
+    plugins.add_scripts(plan, slurm)
+    plan.steps += [*nodes.steps(conf, group), *accounting.count_shards(slurm, group.model), *advice.steps(conf, group)]
+
+    own = [*([] if daemon else services.first_settings(conf)), *services.units(conf), *plugins.shipped()]
+    plan.files = [*slurm.files(), *gres.files(), *plan.files, *map(_against_installed, own)]
+    return plan
+
+
+def _against_installed(file: File) -> File:
+    return replace(file, before=conf_files.read_text(file.path)) if file.path.exists() else file

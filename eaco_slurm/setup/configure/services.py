@@ -1,0 +1,53 @@
+"""The settings file and the systemd units."""
+
+import shutil
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from eaco_slurm import settings, shipped_files
+from eaco_slurm.setup import scripts
+from eaco_slurm.setup.conf_files import Conf
+from eaco_slurm.setup.configure.plan import File
+
+UNIT_FOLDER = Path("/etc/systemd/system")
+UNITS = ("eaco-daemon.service", "eaco-agent.service", "eaco-release.service", "eaco-release.timer")
+_SETTINGS = """\
+# The same file on every host.
+[daemon]
+host = "{host}"
+# database = "postgresql+psycopg://eaco@/eaco"
+
+[sharing]
+# partitions = ["gpu"]  # by default, every partition
+
+[energy]  # measure your own: the savings that EaCO reports rest on these
+node_base_w = {energy.node_base_w:g}  # what an awake node draws, less its GPUs
+gpu_idle_w = {energy.gpu_idle_w:g}
+"""
+_OPTIONS = "# Empty the value to let the daemon place jobs.\nDAEMON_OPTIONS=--observe\n"
+
+
+def first_settings(conf: Conf) -> Iterator[File]:
+    """For a site that has none yet. It starts by observing."""
+    hosts = [line.values["slurmctldhost"] for line in conf.setting("SlurmctldHost")]
+    name, _, address = (hosts[0].split(",")[0] if hosts else conf.get("ControlMachine", "localhost")).partition("(")
+    text = _SETTINGS.format(host=address.rstrip(")") or name, energy=settings.Energy())
+    yield File(Path(settings.DEFAULT_PATH), text)
+    yield File(scripts.FOLDER / "daemon.env", _OPTIONS)
+
+
+def units(conf: Conf) -> Iterator[File]:
+    """With this site's SlurmUser, and the folders in which it has EaCO and Slurm."""
+    slurm_folder = Path(shutil.which("scontrol") or "/usr/bin/scontrol").parent
+    folders = dict.fromkeys([str(slurm_folder), "/usr/bin", "/bin"])
+    own = {
+        "User=slurm": f"User={conf.get('SlurmUser', 'root')}",
+        "/opt/eaco/bin/": sysconfig.get_path("scripts") + "/",
+        "PATH=/usr/bin:/bin": f"PATH={':'.join(folders)}",
+    }
+    for name in UNITS:
+        text = (shipped_files.folder("slurm-conf") / name).read_text()
+        for usual, actual in own.items():
+            text = text.replace(usual, actual)
+        yield File(UNIT_FOLDER / name, text)

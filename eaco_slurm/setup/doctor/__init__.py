@@ -1,0 +1,1 @@
+"""`eaco doctor`: reads the site once, then judges it check by check."""

@@ -1,0 +1,51 @@
+"""The names of GPU models, and of the gres types that they are split into."""
+
+import re
+from collections.abc import Iterable
+
+from eaco_slurm.errors import EacoError
+from eaco_slurm.slurm import gres
+
+SHARDS = 4  # on each GPU
+_BRANDS = ("nvidia", "tesla", "geforce", "quadro")
+
+
+def of_product(name: str) -> str:
+    """`Tesla V100-SXM2-32GB` is `v100`, and `NVIDIA GeForce RTX 4090` is `rtx4090`."""
+    words = [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _BRANDS]
+    for place, word in enumerate(words):
+        if not word.isalpha():
+            suffixes = [later for later in words[place + 1 :] if later in ("ti", "super", "ada")]
+            return "".join([*(words[:place] if word.isdigit() else []), word, *suffixes])
+    return "".join(words)
+
+
+def checked(model: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", model, re.ASCII):
+        raise EacoError(f"{model!r} cannot name a GPU model; give --model letters and digits, as in --model a100")
+    return model
+
+
+def gpu_types(listing: str) -> list[str]:
+    """The types of the GPUs in a node's `Gres`. An untyped GPU's is empty."""
+    plain = listing.replace(":no_consume", "")
+    return list(dict.fromkeys(item.type for item in gres.parse(plain) if item.name.lower() == "gpu"))
+
+
+def split_model(listing: str) -> str | None:
+    """The model, if the node's `Gres` gives each GPU a type of its own, from MODEL_0 up."""
+    types = gpu_types(listing)
+    first = gres.device_type(types[0]) if types else None
+    count = gres.count(listing, "gpu")
+    return first[0] if first and set(types) == {f"{first[0]}_{slot}" for slot in range(count)} else None
+
+
+def named_in(tres: str, models: Iterable[str]) -> list[str]:
+    """Those of `models` that a list of TRES gives a number, as in `gres/gpu:v100=2`."""
+    return sorted(model for model in models if re.search(rf"(?i)gres/gpu:{re.escape(model)}=[\d.]", tres))
+
+
+def weight(weights: str, resource: str) -> str | None:
+    """What `TRESBillingWeights` charges for a resource."""
+    found = re.search(rf"(?i)(?:^|,)\s*{re.escape(resource)}=([^,]+)", weights)
+    return found[1] if found else None

@@ -1,0 +1,61 @@
+"""EaCO's Lua plugins and scripts, and how to tell that a site's own call them."""
+
+import glob
+import re
+from pathlib import Path
+
+from eaco_slurm.setup import conf_files
+
+FOLDER = Path("/etc/eaco")
+SCRIPTS = {"TaskProlog": "eaco-task-prolog", "Epilog": "eaco-epilog", "EpilogSlurmctld": "eaco-epilog-slurmctld"}
+PLUGINS = {"JobSubmitPlugins": "job_submit.lua", "CliFilterPlugins": "cli_filter.lua"}
+MODELS = re.compile(r"(?m)^(?![ \t]*--)([^\n]*?\bmodels\s*=\s*)\{([^}]*)\}")
+LEASE = re.compile(r"(?m)^(?![ \t]*--)[^\n]*?\blease_s\s*=\s*([0-9.]+)")
+
+
+def files_of(setting: str, conf_folder: Path) -> list[Path]:
+    """The scripts on this host that a setting such as Epilog names. It may be a pattern, or relative."""
+    return [Path(name) for name in glob.glob(str(conf_folder / setting))]  # noqa: PTH207 (Path takes no absolute one)
+
+
+def runs(setting: str, script: str, conf_folder: Path) -> bool:
+    """Whether the setting names EaCO's script, a link to it, or a script that calls it."""
+    call = re.compile(rf"(?m)^[^#\n]*\b{script}(?![\w-])")
+    return Path(setting).name == script or any(
+        path.resolve().name == script or (path.is_file() and call.search(conf_files.read_text(path)))
+        for path in files_of(setting, conf_folder)
+    )
+
+
+def loads_eaco(lua: str) -> bool:
+    """Whether a plugin is EaCO's, or loads it."""
+    return bool(re.search(r"(?m)^(?![ \t]*--).*(\beaco\s*=\s*\{|dofile\b.*eaco|eaco\s*=\s*dofile)", lua))
+
+
+def models_in(lua: str) -> list[str]:
+    lists = [found[2] for found in MODELS.finditer(_from_eaco_on(lua))]
+    return re.findall(r"""["']([^"']+)["']""", lists[-1]) if lists else []
+
+
+def with_models(lua: str, models: list[str]) -> str | None:
+    """The plugin with this list of models in place of its own. None if it has no list."""
+    ours = _from_eaco_on(lua)
+    if not (found := list(MODELS.finditer(ours))):
+        return None
+    start, end = found[-1].end(1), found[-1].end()
+    return lua.removesuffix(ours) + ours[:start] + lua_list(models) + ours[end:]
+
+
+def lease_s_in(lua: str) -> float | None:
+    found = LEASE.findall(_from_eaco_on(lua))
+    return float(found[-1]) if found else None
+
+
+def lua_list(words: list[str]) -> str:
+    return "{ " + ", ".join(f'"{word}"' for word in words) + " }"
+
+
+def _from_eaco_on(lua: str) -> str:
+    """What comes before is the site's, which may have its own `models`."""
+    found = re.search(r"(?m)^.*eaco", lua)
+    return lua[found.start() :] if found else ""
