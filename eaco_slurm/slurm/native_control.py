@@ -11,14 +11,18 @@ import pyslurm
 
 _STEPS = {"steps": "children", "batch": "batch", "full": "all"}
 _INVALID_JOB_ID = 2017
-# For each word of scontrol's: pyslurm's word, the values that it passes on, and their type there. It drops empty ones
-# and a nice of 0, cannot set MinCPUsNode, and rewrites every request for GPUs or shards.
+_GRES = r"gres/(?:gpu|shard)(?::\w+)?:[1-9]\d*"
+# For each word of scontrol's: pyslurm's word, the values that it passes on, and their form there. It drops empty ones
+# and a nice of 0, so it can clear nothing, and it sets the job's total in place of MinCPUsNode.
 _FIELDS: dict[str, tuple[str, str, Callable[[str], object]]] = {
     "AdminComment": ("admin_comment", r".+", str),
     "StartTime": ("begin_time", r"now|uts\d+", lambda value: value.removeprefix("uts")),
     "TimeLimit": ("time_limit", r"[1-9]\d*", int),
     "Priority": ("priority", r"[1-9]\d*", int),
     "Nice": ("nice", r"-?[1-9]\d*", int),
+    "TresPerNode": ("gres_per_node", rf"{_GRES}(?:,{_GRES})*", lambda value: value.replace("gres/", "")),
+    "ReqNodeList": ("required_nodes", r".+", str),
+    "ExcNodeList": ("excluded_nodes", r".+", str),
 }
 
 

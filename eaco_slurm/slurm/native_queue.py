@@ -10,7 +10,7 @@ import pyslurm
 
 from eaco_slurm.slurm import commands
 
-_INFINITE = 0xFFFFFFFF
+_UNSET = (None, 0xFFFFFFFE, 0xFFFFFFFF)  # the last two are Slurm's NO_VAL and INFINITE
 _YEAR_MIN = 365 * 1440
 _AS_THEY_ARE = {
     "JobID": "job_id",
@@ -39,8 +39,8 @@ def can_read() -> bool:
     return hasattr(pyslurm, "job")
 
 
-def read() -> list[tuple[dict[str, str], list[int]]] | None:
-    """Each record's row and array tasks, or None where pyslurm cannot give them faithfully."""
+def read() -> list[dict[str, str]] | None:
+    """One row for each record, or None where pyslurm cannot give them faithfully."""
     if not can_read():
         return None
     records = _load()
@@ -48,9 +48,9 @@ def read() -> list[tuple[dict[str, str], list[int]]] | None:
     jobs = {job.id: job for job in pyslurm.Jobs.load().values()}
     users = {uid: _user(uid) for uid in {record["user_id"] for record in records}}
     known = (record for record in records if record["job_id"] in jobs)
-    rows = [(_row(record, jobs[record["job_id"]], users[record["user_id"]]), _tasks(record)) for record in known]
+    rows = [_row(record, jobs[record["job_id"]], users[record["user_id"]]) for record in known]
     # The older class replaces bytes that are not UTF-8, and only a name's can be had back.
-    garbled = any("\ufffd" in value for row, _ in rows for field, value in row.items() if field != "Name")
+    garbled = any("\ufffd" in value for row in rows for field, value in row.items() if field != "Name")
     return None if garbled else rows
 
 
@@ -68,14 +68,15 @@ def _row(record: Mapping[str, Any], job: Any, user: str) -> dict[str, str]:
     row = {field: "" if record[key] is None else str(record[key]) for field, key in _AS_THEY_ARE.items()}
     has_no_end = record["time_limit"] == "UNLIMITED" and record["end_time"] > time.time()
     return row | {
+        "ArrayTaskID": record["array_task_str"] or _number(record["array_task_id"]),
         "UserName": user,
         "Name": _name(record["name"] or "", job),
         "Reason": _reason(record["state_reason"], job),
-        "SubmitTime": _time(record["submit_time"]),
-        "EligibleTime": _time(record["eligible_time"]),
-        "StartTime": _time(record["start_time"]),
-        "EndTime": "" if has_no_end else _time(record["end_time"]),
-        "Deadline": _time(job.deadline),
+        "SubmitTime": _number(record["submit_time"]),
+        "EligibleTime": _number(record["eligible_time"]),
+        "StartTime": _number(record["start_time"]),
+        "EndTime": "" if has_no_end else _number(record["end_time"]),
+        "Deadline": _number(job.deadline),
         "TimeLimit": _limit(record["time_limit"]),
         "Requeue": str(int(record["requeue"])),
         "NodeList": _ranged(record["nodes"] or ""),
@@ -84,15 +85,6 @@ def _row(record: Mapping[str, Any], job: Any, user: str) -> dict[str, str]:
         "Feature": ",".join(record["features"]),
         "tres-alloc": record["tres_alloc_str"] or record["tres_req_str"] or "",
     }
-
-
-def _tasks(record: Mapping[str, Any]) -> list[int]:
-    """Reads `1,3-5%2` and `0-20:4`."""
-    if not record["array_task_str"]:
-        return [] if record["array_task_id"] in (None, _INFINITE - 1) else [record["array_task_id"]]
-    spans, _, step = record["array_task_str"].partition("%")[0].partition(":")
-    ends = (span.split("-") for span in spans.split(",") if span)
-    return [task for span in ends for task in range(int(span[0]), int(span[-1]) + 1, int(step or 1))]
 
 
 def _user(uid: int) -> str:
@@ -116,8 +108,8 @@ def _reason(underscored: str, job: Any) -> str:
     return spaced if spaced.replace(" ", "_") == underscored else underscored
 
 
-def _time(time_s: int | None) -> str:
-    return "" if time_s in (None, _INFINITE) else str(time_s)
+def _number(value: int | None) -> str:
+    return "" if value in _UNSET else str(value)
 
 
 def _limit(limit_min: int | str) -> str:

@@ -1,6 +1,8 @@
 """The jobs that slurmctld holds, from one cheap call."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from eaco_slurm.slurm import commands, gres, native, note
 from eaco_slurm.slurm.commands import epoch_s, unless_unset
@@ -18,11 +20,12 @@ _FIELDS = (
 def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
     """Every job that concerns GPUs, lately ended ones too; or just `ids`. In the order of their raw ids."""
     # pyslurm would load the whole queue to show a few jobs faithfully.
-    if not ids and (records := native.call("read")) is not None:
-        return _jobs(records)
+    if not ids and (rows := native.call("read")) is not None:
+        return _jobs((row, _tasks(row["ArrayTaskID"])) for row in rows)
+    command = ["squeue", "--all", "--local", "--states=all", "--noconvert"]
+    command += [f"--jobs={','.join(ids)}"] if ids else []
     # Without --array, squeue folds a pinned task into its array's line.
-    command = ["squeue", "--all", "--local", "--array", "--states=all", "--noconvert"]
-    return parse(commands.table([*command, *([f"--jobs={','.join(ids)}"] if ids else [])], _FIELDS))
+    return _with_last_tasks(parse(commands.table([*command, "--array"], _FIELDS)), command)
 
 
 def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
@@ -32,6 +35,34 @@ def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
         if row[2].isdigit():
             tasks.append(int(row[2]))
     return _jobs((dict(zip(_FIELDS, row, strict=True)), tasks) for row, tasks in records.values())
+
+
+def _with_last_tasks(jobs: list[QueuedJob], command: Sequence[str]) -> list[QueuedJob]:
+    """With --array, Slurm 24.11 leaves out the last of six or more tasks that go in steps, as `0-40:4` does."""
+    following = {job.raw_id: task for job in jobs if (task := _next_in_step(job.tasks))}
+    if not following:
+        return jobs
+    folded = {int(raw_id): tasks for raw_id, tasks in commands.table(command, ("JobID", "ArrayTaskID"))}
+    seen = {(job.array_id, task) for job in jobs for task in job.tasks}
+
+    def completed(job: QueuedJob) -> QueuedJob:
+        task = following.get(job.raw_id)
+        if task and (job.array_id, task) not in seen and task in _tasks(folded.get(job.raw_id, "")):
+            return job.only([*job.tasks, task])
+        return job
+
+    return list(map(completed, jobs))
+
+
+def _next_in_step(tasks: Sequence[int]) -> int | None:
+    steps = {second - first for first, second in pairwise(tasks)}
+    return tasks[-1] + steps.pop() if len(tasks) >= 5 and len(steps) == 1 and 1 not in steps else None
+
+
+def _tasks(listing: str) -> list[int]:
+    """Reads `1,3-5%2` and `0-40:4`."""
+    spans = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", listing.partition("%")[0])
+    return [task for first, last, step in spans for task in range(int(first), int(last or first) + 1, int(step or 1))]
 
 
 def _jobs(records: Iterable[tuple[Mapping[str, str], list[int]]]) -> list[QueuedJob]:
