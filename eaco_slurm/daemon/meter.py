@@ -6,7 +6,7 @@ number of GPUs, for as long as it is there; what a node draws with no job on it 
 
 from collections.abc import Sequence
 
-from eaco_slurm.api.samples import GpuSample, Sample
+from eaco_slurm.api.samples import GpuSample, Sample, Use
 from eaco_slurm.core.energy import split_energy
 from eaco_slurm.daemon.inbox import MAX_GPU_W
 from eaco_slurm.history.journal import Journal
@@ -22,6 +22,7 @@ class Meter:
         self.gpus = {row.uuid: row for row in recent.gpus}
         self.impossible = 0  # counters that rose faster than a GPU can draw
         self._energy, self._stale_s, self._journal = settings.energy, settings.daemon.stale_s, journal
+        self._uses: dict[str, tuple[Use, ...]] = {}  # in each GPU's last sample
         self._hours = {(row.hour_s, row.node): row for row in recent.node_hours}
 
     def book(self, node: str, sample: Sample, jobs: Sequence[JobRow]) -> dict[int, float]:
@@ -39,9 +40,7 @@ class Meter:
             interval_s, energy_j, counted = self._advance(node, gpu, sample.time_s)
             if energy_j is None:
                 continue
-            users = {use.job: use.util_pct for use in gpu.uses if use.job in by_raw_id}
-            if interval_s > self._stale_s:  # the agent was away, so who worked when is a guess
-                users = {job: end_s - start_s for job, (start_s, end_s) in spans.items() if job in users or not users}
+            users = {job: util for job, util in self._users(gpu, spans, interval_s).items() if job in by_raw_id}
             own_idle_j, shares_j = split_energy(energy_j, interval_s, self._energy.gpu_idle_w, users)
             for job, share_j in shares_j.items():
                 by_raw_id[job].gpu_energy_j += share_j
@@ -59,6 +58,20 @@ class Meter:
 
     def forget_hours(self, before_s: float) -> None:
         self._hours = {key: row for key, row in self._hours.items() if row.hour_s + HOUR_S >= before_s}
+
+    def _users(
+        self, gpu: GpuSample, spans: dict[int, tuple[float, float]], interval_s: float
+    ) -> dict[int, float | None]:
+        """The jobs that worked on the GPU since its last sample, with their mean utilisation over that time."""
+        before, self._uses[gpu.uuid] = self._uses.get(gpu.uuid, ()), gpu.uses
+        # Slurm's times are whole seconds, so a job that has just gone may have no span.
+        parts = {job: (end_s - start_s) / interval_s for job, (start_s, end_s) in spans.items()}
+        gone = {use.job: use.util_pct and use.util_pct * parts.get(use.job, 0.5) for use in before}
+        if interval_s <= self._stale_s:
+            return gone | {use.job: use.util_pct for use in gpu.uses}
+        # The agent or the daemon was away, so who worked when is a guess.
+        seen = {use.job for use in (*before, *gpu.uses)} & parts.keys()
+        return {job: part for job, part in parts.items() if job in seen or not seen}
 
     def _advance(self, node: str, gpu: GpuSample, time_s: float) -> tuple[float, float | None, bool]:
         """The time and the energy since the GPU's last sample, and whether its counter gave that energy."""

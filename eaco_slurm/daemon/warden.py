@@ -106,6 +106,8 @@ class Warden:
             return self._await_checkpoint(job, now_s)
         self.asked_s.pop(job.id, None)
         if job.is_waiting and not job.was_requeued and (reason := _why_hopeless(job, world)):
+            if job.reason == "BadConstraints":
+                self.spurn(job.id, reason, now_s)
             lease = None if job.is_held else Note(Step.LEASE, int(now_s + self._settings.daemon.lease_s))
             return self._do(job, "unpin", reason, partial(changes.hand_back, job, lease))
         if reason := release.overdue(job, now_s):
@@ -154,7 +156,7 @@ class Warden:
 def _why_hopeless(job: QueuedJob, world: World) -> str:
     """What keeps a pinned job from starting, if waiting will not mend it."""
     if job.is_held:
-        return "it was put on hold"
+        return "Slurm cannot meet its pin" if job.reason == "BadConstraints" else "it was put on hold"
     if not job.pinned_slots or job.is_deferred_by_eaco:
         return "its pin was left half done"
     for node in map(world.nodes.get, job.nodes):

@@ -16,6 +16,7 @@ class Details:
     tasks_per_node: int
     tasks_per_gpu: int
     max_nodes: int
+    tasks_were_set: bool
     cpus_were_set: bool
     memory_was_set: bool
     memory_per_cpu_mib: int
@@ -55,6 +56,7 @@ def _details(job: dict[str, Any]) -> Details:
         tasks_per_node=number("tasks_per_node") or 0,
         tasks_per_gpu=number("tasks_per_tres") or 0,
         max_nodes=number("max_nodes") or 0,
+        tasks_were_set="EXACT_TASK_COUNT_REQUESTED" in flags,
         cpus_were_set="EXACT_CPU_COUNT_REQUESTED" in flags,
         memory_was_set="EXACT_MEMORY_REQUESTED" in flags,
         memory_per_cpu_mib=number("memory_per_cpu") or 0,

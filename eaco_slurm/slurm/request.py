@@ -57,7 +57,10 @@ def convert(job: QueuedJob, details: Details, config: Config, limits: JobLimits)
         # Slurm 24.11 refuses to clear these two in an update that leaves the job any gres.
         clear = {**change, "TresPerNode": "", "CpusPerTres": "", "MemPerTres": ""}
         change = {}
-    if per_gpu_cpus:
+    if per_gpu_cpus and (details.tasks_were_set or details.tasks_per_node):
+        # With a number of tasks Slurm ignores MinCPUsNode. This cannot be unset again, but asks for the same CPUs.
+        change |= {"CPUsPerTask": str(_cpus_per_task(job, details, cpus)), "NumCPUs": str(cpus * job.node_count)}
+    elif per_gpu_cpus:
         change["MinCPUsNode"] = str(cpus)
         was |= {"MinCPUsNode": str(details.min_cpus_per_node), "NumCPUs": str(details.cpus)}
     if per_gpu_mib:
@@ -123,10 +126,20 @@ def _gpus_per_node(job: QueuedJob, details: Details) -> int:
         return per_node
     per_task = gres.count(job.asked.per_task, "gpu")
     total = per_task * details.tasks or gres.count(job.asked.per_job, "gpu")
-    tasks_are_even = job.node_count in (1, details.tasks) or details.tasks_per_node * job.node_count == details.tasks
-    if not total or total % job.node_count or (per_task and not tasks_are_even):
+    if not total or total % job.node_count or (per_task and not _tasks_are_even(job, details)):
         raise Unconvertible("its GPUs are not split evenly among its nodes")
     return total // job.node_count
+
+
+def _cpus_per_task(job: QueuedJob, details: Details, cpus_per_node: int) -> int:
+    cpus, left = divmod(cpus_per_node * job.node_count, details.tasks)
+    if left or not _tasks_are_even(job, details):
+        raise Unconvertible("its CPUs per GPU cannot be split evenly among its tasks")
+    return cpus
+
+
+def _tasks_are_even(job: QueuedJob, details: Details) -> bool:
+    return job.node_count in (1, details.tasks) or details.tasks_per_node * job.node_count == details.tasks
 
 
 def _check_limits(gpus: int, node_count: int, limits: JobLimits) -> None:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.cluster.harness import CLUSTER, Cluster
+from tests.cluster.harness import CLUSTER, Cluster, train
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +26,19 @@ def cluster(running_cluster):
     """The cluster, left with an empty queue and every change undone."""
     yield running_cluster
     running_cluster.reset()
+
+
+@pytest.fixture(scope="session")
+def history(running_cluster):
+    """Fills the history: the paper's workloads from plain runs, and the tags that it returns.
+
+    A pair that has failed is never tried again, so each test that makes one fail has a tag of its own.
+    """
+    cluster, suffix = running_cluster, os.urandom(3).hex()
+    tagged = {"light": "alexnet", "bully": "bully"} | dict.fromkeys(["turncoat", "creeper", "spiker"], "resnet18")
+    jobs = [cluster.submit(train(name, 8), sbatch="sbatch") for name in ("alexnet", "resnet18", "resnet50", "vgg16")]
+    jobs += [cluster.submit(train("alexnet", 8), user="user2", sbatch="sbatch")]
+    for tag, name in tagged.items():
+        jobs.append(cluster.submit(train(name, 8), f"--gres=gpu:1 --eaco-exclusive --eaco-tag {tag}-{suffix}"))
+    assert {row["state"] for row in cluster.report(*jobs).values()} == {"COMPLETED"}
+    return {tag: f"--eaco-tag {tag}-{suffix}" for tag in tagged}

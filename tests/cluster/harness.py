@@ -5,7 +5,8 @@ import re
 import shlex
 import subprocess
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 CLUSTER = Path(__file__).parents[2] / "docker" / "cluster"
@@ -16,8 +17,12 @@ def wait_for(condition, what, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
-        time.sleep(0.3)
+        time.sleep(0.5)
     return value
+
+
+def train(workload, seconds, options=""):
+    return f"train --workload {workload} --seconds {seconds} {options}".strip()
 
 
 class Cluster:
@@ -48,6 +53,17 @@ class Cluster:
     def start(self, service, host):
         self.admin(f"sv up /etc/sv/{service}", host=host)
 
+    @contextmanager
+    def cut_off(self, host):
+        """Unplug a host from the cluster's network."""
+        name, address = f"eaco-{host}", self.sh(f"getent hosts {host}").split()[0]
+        subprocess.run(["docker", "network", "disconnect", "eaco_default", name], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run(["docker", "network", "connect", "--alias", host, "eaco_default", name], check=True)
+        assert self.sh(f"getent hosts {host}").split()[0] == address, "Slurm remembers the old address"
+
     def submit(self, command, options="--gres=gpu:1", user="user1", sbatch="eaco-sbatch"):
         return self.sh(f"{sbatch} --parsable {options} --wrap {shlex.quote(command)}", user=user)
 
@@ -68,6 +84,52 @@ class Cluster:
 
     def status(self, user="root"):
         return json.loads(self.sh("eaco status --json", user=user))
+
+    def gpus_of(self, job, user="user1"):
+        """The UUIDs that `train` reports in its latest start, once it has started."""
+        lines = wait_for(lambda: re.findall(r"(?m)^.*GPU-.*$", self.log(job, user)), f"job {job} to train")
+        return set(re.findall(r"GPU-[\w-]+", lines[-1]))
+
+    def is_pinned(self, job):
+        return "gres/shard" in self.job(job).get("TresPerNode", "")
+
+    def decisions(self, job):
+        """Each decision about the job, as `action: reason`."""
+        ask = "from eaco_slurm import settings; from eaco_slurm.api import client; import json"
+        ask += f"; print(json.dumps(client.call(settings.load().daemon, '/v1/decisions?job={job}')))"
+        rows = json.loads(self.sh(f"/opt/eaco/bin/python -c {shlex.quote(ask)}", user="root"))
+        return [f"{row['action']}: {row['reason']}" for row in rows]
+
+    def wait_decision(self, job, start, timeout_s=60):
+        found = wait_for(lambda: [d for d in self.decisions(job) if d.startswith(start)], f"{job}: {start}", timeout_s)
+        return found[0]
+
+    def report(self, *jobs):
+        """The history's rows of the jobs, by id, once all of them have ended."""
+
+        def ended():
+            rows = json.loads(self.sh(f"eaco report --json {' '.join(jobs)}", user="root"))["jobs"]
+            return len(rows) >= len(jobs) and all(row["end_s"] for row in rows) and rows
+
+        rows = wait_for(ended, f"the history to hold {jobs}")
+        assert len({row["job"] for row in rows}) == len(rows), "a job is counted twice"
+        return {row["job"]: row for row in rows}
+
+    def side_by_side(self, *scenarios):
+        """Run up to three functions at once, each with the name of a node of its own."""
+        with ThreadPoolExecutor() as pool:
+            for run in [pool.submit(scenario, f"node{number}") for number, scenario in enumerate(scenarios, 1)]:
+                run.result()
+
+    def restart_daemon(self, environment="", settings=None):
+        """Run the daemon, until the test ends, with lines of shell before it or a sed script on its settings."""
+        if settings:
+            self.admin(f"sed {shlex.quote(settings)} /etc/eaco/eaco.toml > /tmp/eaco.toml", host="daemon")
+            environment += "\nexport EACO_CONFIG=/tmp/eaco.toml"
+        restart = "sv -w 5 force-restart /etc/sv/daemon || true"
+        undo = f"rm -f /etc/eaco/daemon.env; {restart}"
+        self.admin(f"echo {shlex.quote(environment)} > /etc/eaco/daemon.env; {restart}", undo, host="daemon")
+        wait_for(self.is_ready, "the daemon to start")
 
     def is_ready(self):
         done = self.run("eaco", "status", "--json", user="root")

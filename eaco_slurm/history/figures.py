@@ -1,0 +1,144 @@
+"""The figures of jobs, and their sums. The database works them out, so that a million jobs never sit in memory."""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any, Literal
+
+import msgspec
+from sqlalchemy import ColumnElement, Double, and_, case, cast, func, or_, select, text, true
+from sqlalchemy.orm import Session
+
+from eaco_slurm.api.reports import Job, Page, Slowdowns, Sums
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.queries import Selection
+from eaco_slurm.history.tables import CompanyRow, JobRow
+
+PAGE_JOBS = 20_000
+QUARTER_S = 900  # every time zone's days begin on a quarter of an hour
+WELL_METERED = 0.9  # of a job's time on its nodes
+UNMETERED_S = 60  # that are allowed on top, since the last samples come after a job's end
+Key = Literal["user", "account", "time"]
+Figure = ColumnElement[Any]
+
+_J = JobRow.__table__.c
+_PARTS = ("gpu_energy_j", "idle_energy_j", "base_energy_j")
+_NODE_COUNT = func.length(_J.nodes) - func.length(func.replace(_J.nodes, ",", "")) + 1
+_SLOWDOWN = func.coalesce(_J.slowdown, 1.0)
+_SHARED = _J.shared_s > 0
+
+
+class Figures:
+    """Of the selected jobs, as they stand at `now_s`."""
+
+    def __init__(self, database: Database, selection: Selection, grace_s: float, now_s: float) -> None:
+        self._database, self._selection = database, selection
+        self._end_s = func.coalesce(_J.end_s, now_s)
+        self._runtime_s = self._end_s - _J.start_s
+        self._solo_s = self._runtime_s / _SLOWDOWN
+        self._budget_s = _J.max_slowdown * self._solo_s + grace_s
+        self._is_over = self._runtime_s > self._budget_s
+        unmetered = _J.metered_s + UNMETERED_S < WELL_METERED * self._runtime_s * _NODE_COUNT
+        self._is_incomplete = and_(_J.restarts == 0, unmetered)  # between two tries a job draws nothing
+        self._chosen = and_(selection.of_rows(), self._is_over if selection.over_budget else true())
+
+    def page(self, after_s: float | None = None) -> Page:
+        """The next jobs to have ended after `after_s`, in the order of their starts. The last has those that run."""
+        later = _J.end_s.is_not(None) if after_s is None else _J.end_s > after_s
+        columns = self._columns()
+        with self._database.session() as session:
+            ends = select(_J.end_s).where(self._chosen, later).order_by(_J.end_s)
+            last_s = session.scalar(ends.offset(PAGE_JOBS - 1).limit(1))
+            on_page = or_(later, _J.end_s.is_(None)) if last_s is None else and_(later, _J.end_s <= last_s)
+            query = select(*(columns[name] for name in Job.__struct_fields__)).where(self._chosen, on_page)
+            rows = _tuples(session, query)
+            total = Sums(*session.execute(select(*self._sums()).where(self._chosen, on_page)).one())
+        rows.sort(key=itemgetter(Job.__struct_fields__.index("start_s")))
+        return Page(Job.__struct_fields__, msgspec.Raw(msgspec.json.encode(rows)), total, last_s)
+
+    def sums(self, by: Key) -> list[tuple[str | float, Sums]]:
+        """By time, the key is the start of the quarter of an hour in which the jobs ended."""
+        key = _floor(self._end_s / QUARTER_S) * QUARTER_S if by == "time" else _J[by]
+        with self._database.session() as session:
+            rows = _tuples(session, select(key, *self._sums()).where(self._chosen).group_by(text("1")))
+        return [(row[0], Sums(*row[1:])) for row in rows]
+
+    def slowdowns(self) -> Slowdowns:
+        allowed_s = self._budget_s - self._solo_s
+        used = (self._runtime_s - self._solo_s) / allowed_s
+        tenths = case((self._is_over, 10), (allowed_s <= 0, 0), (used >= 0.9, 9), else_=_floor(used * 10))
+        pair = func.round(_J.predicted_slowdown * 100), func.round(_J.slowdown * 100)
+        measured = self._chosen, _SHARED, _J.slowdown.is_not(None)
+        allowance = select(tenths, func.count()).where(*measured, _J.max_slowdown.is_not(None))
+        predictions = select(*pair, func.count()).where(*measured, _J.predicted_slowdown > 1)
+        with self._database.session() as session:
+            return Slowdowns(
+                [(int(used), jobs) for used, jobs in _tuples(session, allowance.group_by(text("1")))],
+                [(int(x), int(y), jobs) for x, y, jobs in _tuples(session, predictions.group_by(text("1, 2")))],
+            )
+
+    def solo_gpu_s(self, since_s: float, until_s: float) -> float:
+        """Only time that was metered counts, since only that is in the nodes' hours."""
+        start_s = case((_J.start_s < since_s, since_s), else_=_J.start_s)
+        end_s = case((self._end_s > until_s, until_s), else_=self._end_s)
+        within = (end_s - start_s) / self._runtime_s
+        query = select(_sum(_J.metered_s * _J.gpus / _NODE_COUNT / _SLOWDOWN * within))
+        with self._database.session() as session:
+            return float(session.scalars(query.where(self._chosen, end_s > start_s)).one())
+
+    def _columns(self) -> Mapping[str, Figure]:
+        metered = _J.metered_s > 0
+        return {
+            **dict(_J.items()),
+            **{name: case((metered, _J[name])) for name in _PARTS},
+            "node_energy_j": case((metered, _J.gpu_energy_j + _J.idle_energy_j + _J.base_energy_j)),
+            "runtime_s": self._runtime_s,
+            "budget_s": self._budget_s,
+            "over_budget": _flag(self._is_over),
+            "estimated": _flag(_J.estimated),
+            "incomplete": _flag(self._is_incomplete),
+            "shared_with": func.coalesce(case((_J.last_shared_s.is_not(None), self._company())), ""),
+        }
+
+    def _company(self) -> Figure:
+        other, user = JobRow.__table__.alias(), self._selection.user
+        return (
+            select(func.aggregate_strings(other.c.job, " "))
+            .join_from(CompanyRow, other, other.c.key == CompanyRow.other_key)
+            .where(CompanyRow.key == _J.key, true() if user is None else other.c.user == user)
+            .scalar_subquery()
+        )
+
+    def _sums(self) -> Sequence[Figure]:
+        metered = _J.metered_s > 0
+        sums = {
+            "jobs": func.count(),
+            "shared_jobs": func.count(case((_SHARED, 1))),
+            "over_budget_jobs": func.count(case((self._is_over, 1))),
+            "incomplete_jobs": func.count(case((self._is_incomplete, 1))),
+            "runtime_s": _sum(self._runtime_s),
+            "gpu_s": _sum(self._runtime_s * _J.gpus),
+            "shared_runtime_s": _sum(case((_SHARED, self._runtime_s))),
+            "shared_solo_s": _sum(case((_SHARED, self._solo_s))),
+            **{name: _sum(case((metered, _J[name]))) for name in _PARTS},
+            "measured_energy_j": _sum(case((and_(metered, ~_J.estimated), _J.gpu_energy_j + _J.idle_energy_j))),
+        }
+        return [sums[name] for name in Sums.__struct_fields__]
+
+
+def _tuples(session: Session, query: Any) -> list[Any]:
+    """Straight from the driver, which spares an object for each row."""
+    with session.connection().execute(query) as result:
+        return list(result.cursor.fetchall())
+
+
+def _sum(figure: Figure) -> Figure:
+    return func.coalesce(func.sum(figure), 0.0)
+
+
+def _flag(condition: Figure) -> Figure:
+    return case((condition, 1), else_=0)
+
+
+def _floor(figure: Figure) -> Figure:
+    """SQLite may have no floor, and a cast to an integer rounds in PostgreSQL."""
+    return func.round(cast(figure, Double) - 0.499999)
