@@ -1,5 +1,6 @@
 """`eaco history`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,41 @@ RUNS_PER_REQUEST = 300  # with the longest names, these still fit one request
 
 @click.group()
 def history() -> None:
-    """Add to the daemon's history."""
+    """Add to the daemon's history.
+
+    \b
+    Example:
+      eaco history import resnet.json
+    """
 
 
 @history.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--fields", help="The dump's columns, between commas, if it has no header.")
-def import_(file: Path, fields: str | None) -> None:
-    """Seed runtimes from a dump of sacct, --parsable2 or --json. Safe to repeat. For admins.
+@click.option("--user", metavar="NAME", help="Whose a profile is, if not the user's who made it. For admins.")
+def import_(file: Path, fields: str | None, user: str | None) -> None:
+    """Add a file that `eaco profile` wrote, or runtimes from a dump of sacct. Safe to repeat.
+
+    Anyone may import a profile of their own jobs. A dump, --parsable2 or --json, is for admins.
 
     \b
-    Example:
+    Examples:
+      eaco history import resnet.json
       sacct -a -X -P -S now-90days -o JobID,User,Start,End,State,Timelimit,AllocTRES,JobName > jobs.txt
       eaco history import jobs.txt
     """
-    daemon, jobs = settings.load().daemon, read_dump(file, fields)
+    from eaco_slurm.profile import delivery
+
+    daemon = settings.load().daemon
+    if delivery.is_profile(file):
+        click.echo(delivery.send(daemon, delivery.load(file), user))
+    elif user:
+        raise click.UsageError(f"--user is for a profile, and {file} is not one")
+    else:
+        _import_dump(daemon, read_dump(file, fields))
+
+
+def _import_dump(daemon: settings.Daemon, jobs: Sequence[DumpedJob]) -> None:
     runs = [_run(job) for job in sorted(filter(_has_runtime, jobs), key=lambda job: job.end_s or 0)]
     requests = (runs[start : start + RUNS_PER_REQUEST] for start in range(0, len(runs), RUNS_PER_REQUEST))
     added = sum(client.call(daemon, "/v1/runs", request)["added"] for request in requests)

@@ -1,0 +1,95 @@
+"""`eaco profile`."""
+
+import getpass
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from eaco_slurm import settings
+from eaco_slurm.errors import EacoError
+
+if TYPE_CHECKING:
+    from eaco_slurm.profile.results import Results
+    from eaco_slurm.profile.workloads import Workload
+
+A_DAY_S = 86400
+
+
+@click.command()
+@click.argument("commands", nargs=-1, metavar="[COMMAND]...")
+@click.option("--script", "scripts", multiple=True, metavar="'FILE ARGUMENTS'", help="A batch script to profile.")
+@click.option("--tagged", multiple=True, nargs=2, metavar="TAG COMMAND", help="A command to file under a tag.")
+@click.option("--seconds", type=click.FloatRange(0.2, A_DAY_S), default=60, help="Measure each run this long [60].")
+@click.option("--warmup", type=click.FloatRange(0, A_DAY_S), default=30, help="After this many seconds of work [30].")
+@click.option("--start-timeout", type=click.FloatRange(0.2), default=600, help="Seconds to reach a GPU [600].")
+@click.option("--twins", is_flag=True, help="Also run each command beside a copy of itself, as in a sweep.")
+@click.option("--model", metavar="NAME", help="The cluster's name for this GPU, if it is not the usual one.")
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="Write a file, and tell the daemon nothing.")
+def profile(
+    commands: tuple[str, ...],
+    scripts: tuple[str, ...],
+    tagged: tuple[tuple[str, str], ...],
+    seconds: float,
+    warmup: float,
+    start_timeout: float,
+    twins: bool,
+    model: str | None,
+    output: Path | None,
+) -> None:
+    """Run commands alone and in pairs, so that they share from their first submission.
+
+    Quote each COMMAND as you will for `eaco-sbatch --wrap`. Each is started several times and killed, so let it write
+    nothing that you want to keep. It uses the GPUs in CUDA_VISIBLE_DEVICES, or without Slurm the first free one.
+
+    \b
+    Examples:
+      srun --gres=gpu:1 eaco profile 'python resnet.py' 'python bert.py'
+      srun --gres=gpu:1 eaco profile --twins --script 'train.sh --epochs 90'
+      eaco profile --tagged resnet 'python resnet.py' -o resnet.json
+    """
+    from eaco_slurm.agent.nvml import Nvml
+    from eaco_slurm.profile import campaign, delivery, experiment, machine, results
+    from eaco_slurm.setup import models
+
+    site, wanted = settings.load(), _workloads(commands, scripts, tagged)
+    model = model and models.checked(model)
+    if output:
+        delivery.check_writable(output)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    nvml = Nvml("eaco profile")
+    runs = campaign.Campaign(
+        nvml, machine.variables(nvml), experiment.Timing(seconds, warmup, start_timeout), click.echo
+    )
+    runs.run_alone(wanted)
+    runs.run_pairs(twins, site.policy.memory_margin)
+    if solos := tuple(one.solo for one in runs.measured):
+        model = model or machine.model(nvml, runs.measured[0].gauge.gpus)
+        found = results.Results(time.time(), getpass.getuser(), model, solos, tuple(runs.pairs))
+        click.echo(delivery.save(found, output) if output else _send_or_save(site.daemon, found))
+    if len(solos) < len(wanted):
+        raise EacoError(f"{len(wanted) - len(solos)} of {len(wanted)} commands could not be measured; see above")
+
+
+def _workloads(
+    commands: tuple[str, ...], scripts: tuple[str, ...], tagged: tuple[tuple[str, str], ...]
+) -> "list[Workload]":
+    from eaco_slurm.profile import results, workloads
+
+    wanted = [*map(workloads.of_command, commands), *map(workloads.of_script, scripts)]
+    wanted += [workloads.of_command(command, tag) for tag, command in tagged]
+    if not 0 < len(wanted) <= results.MAX_WORKLOADS:
+        raise click.UsageError(f"give from 1 to {results.MAX_WORKLOADS} commands, each in quotes")
+    return wanted
+
+
+def _send_or_save(daemon: settings.Daemon, found: "Results") -> str:
+    from eaco_slurm.profile import delivery
+
+    try:
+        return delivery.send(daemon, found)
+    except EacoError as error:
+        click.echo(f"Not added: {error}", err=True)
+        return delivery.save(found, Path(time.strftime("eaco-profile-%Y%m%d-%H%M%S.json")))

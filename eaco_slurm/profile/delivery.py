@@ -1,0 +1,58 @@
+"""Gets a profile into the daemon's history, at once or by way of a file."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from eaco_slurm.api import client
+from eaco_slurm.errors import EacoError
+from eaco_slurm.profile import results
+from eaco_slurm.profile.results import Results
+from eaco_slurm.settings import Daemon
+from eaco_slurm.setup.conf_files import read_text
+
+HEAD_BYTES = 4096
+
+
+def send(daemon: Daemon, profile: Results, user: str | None = None) -> str:
+    """Returns what the daemon made of it, in words."""
+    answer = client.call(daemon, "/v1/profile", {"profile": results.to_document(profile), "user": user})
+    counts = f"{answer['workloads']} workloads and {answer['pairs']} pairs"
+    added = f"Added {counts} to the history of {answer['user']}; {answer['known']} were known."
+    return "\n".join([added, *answer["notes"]])
+
+
+def check_writable(path: Path) -> None:
+    """Before the experiments, which take minutes."""
+    if path.exists():
+        raise EacoError(f"{path} exists, and nothing is overwritten; name a new file")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise EacoError(f"cannot write into the folder {path.parent}")
+
+
+def save(profile: Results, path: Path) -> str:
+    try:
+        with path.open("x") as file:
+            file.write(json.dumps(results.to_document(profile), indent=2) + "\n")
+    except OSError as error:
+        raise EacoError(f"cannot write {path}: {error.strerror}") from error
+    return f"Wrote {path}. On the cluster, run: eaco history import {path.name}"
+
+
+def is_profile(path: Path) -> bool:
+    """A dump may be huge, so this reads only the start. Dropping NULs makes do for UTF-16. A pipe is left unread."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES).replace(b"\0", b"")
+    return bool(re.match(rb'\W{0,3}\s*\{[^{\[]*"format"\s*:\s*"' + results.FORMAT.encode(), head))
+
+
+def load(path: Path) -> Results:
+    try:
+        return results.parse(json.loads(read_text(path)))
+    except json.JSONDecodeError as error:
+        raise EacoError(f"{path} is not valid JSON: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise EacoError(f"{path}: {error}") from error

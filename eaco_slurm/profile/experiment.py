@@ -1,0 +1,99 @@
+"""Runs some workloads together for a short time, and measures them with the agent's code."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from eaco_slurm.agent.census import Census
+from eaco_slurm.agent.nvml import Nvml, Reading
+from eaco_slurm.agent.watchers import LAST_READS, Watchers
+from eaco_slurm.errors import EacoError
+from eaco_slurm.profile.gauge import Gauge
+from eaco_slurm.profile.launch import Launch, LaunchTable
+from eaco_slurm.profile.workloads import Workload
+
+LEAST_SAMPLES = 5  # of a whole measurement
+LONGEST_SAMPLE_S = 5.0
+FILES_WAIT_S = 0.5
+CLEAR_WAIT_S = 30  # NVML lists a process for a while after it has died
+
+
+@dataclass(frozen=True)
+class Timing:
+    measure_s: float
+    warmup_s: float
+    start_s: float  # the longest that a command may take to reach a GPU
+
+    @property
+    def sample_s(self) -> float:
+        return min(self.measure_s / LEAST_SAMPLES, LONGEST_SAMPLE_S)
+
+
+def run(nvml: Nvml, workloads: Sequence[Workload], variables: Mapping[str, str], timing: Timing) -> list[Gauge]:
+    with ExitStack() as stack:
+        launches = [stack.enter_context(closing(Launch(workload, variables))) for workload in workloads]
+        experiment = _Experiment(nvml, launches, timing)
+        experiment.measure()
+    experiment.wait_until_clear()
+    return experiment.gauges
+
+
+class _Experiment:
+    def __init__(self, nvml: Nvml, launches: Sequence[Launch], timing: Timing) -> None:
+        self.gauges = [Gauge() for _ in launches]
+        self._nvml, self._launches, self._timing = nvml, launches, timing
+        self._census, self._watchers = Census(), Watchers(FILES_WAIT_S)
+        self._began_s = self._sampled_s = time.monotonic()
+
+    def measure(self) -> None:
+        while self.gauges[0].measured_s < self._timing.measure_s:
+            time.sleep(self._timing.sample_s)
+            readings = self._nvml.read()
+            if self._has_ended():  # after the reading, so that none is of a run that was going away
+                return
+            self._sample(readings)
+
+    def wait_until_clear(self) -> None:
+        for _ in range(LAST_READS):  # which ends the threads that read the logs
+            self._watchers.collect({}, set())
+        deadline_s = time.monotonic() + CLEAR_WAIT_S
+        while lingering := self._census.members.keys() & _pids(self._nvml.read()):
+            if time.monotonic() > deadline_s:
+                raise EacoError(f"process {min(lingering)} is still on the GPU; end it, and try again")
+            time.sleep(0.05)
+
+    def _sample(self, readings: list[Reading]) -> None:
+        before_s, now_s = self._sampled_s, time.monotonic()
+        self._sampled_s = now_s
+        self._census.update(_pids(readings), LaunchTable(self._launches))
+        members = self._census.by_job()
+        speeds = {told.job: told.speed for told in self._watchers.collect(members, self._census.stopped)}
+        starts_s = [gauge.busy_since_s for gauge in self.gauges]
+        warm = all(start_s is not None and before_s >= start_s + self._timing.warmup_s for start_s in starts_s)
+        for number, gauge in enumerate(self.gauges):
+            gauge.add(readings, {member.pid for member in members.get(number, ())}, now_s, warm)
+            if warm:
+                gauge.measured_s += now_s - before_s
+                gauge.speeds += filter(None, [speeds.get(number)])
+        self._check_gpus(readings)
+
+    def _check_gpus(self, readings: list[Reading]) -> None:
+        for reading in readings:
+            if any(reading.gpu.uuid in gauge.gpus for gauge in self.gauges):
+                strangers = self._census.strangers & _pids([reading])
+                if trouble := reading.gpu.trouble or (strangers and f"process {min(strangers)} uses it too"):
+                    raise EacoError(f"cannot measure on GPU {reading.gpu.slot}: {trouble}; choose another")
+
+    def _has_ended(self) -> bool:
+        late = time.monotonic() > self._began_s + self._timing.start_s
+        for launch, gauge in zip(self._launches, self.gauges, strict=True):
+            if status := launch.keeper.poll():
+                gauge.failure = f"it exited with status {status}: {launch.last_words()}"
+            elif late and gauge.busy_since_s is None:
+                gauge.failure = f"it did no work on a GPU in {self._timing.start_s:g} s (--start-timeout)"
+        return any(gauge.failure for gauge in self.gauges) or any(one.keeper.poll() == 0 for one in self._launches)
+
+
+def _pids(readings: Sequence[Reading]) -> set[int]:
+    return {process.pid for reading in readings for process in reading.processes}

@@ -1,0 +1,71 @@
+"""One run of a workload, and which processes are its own."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from eaco_slurm.agent.processes import Gone, Member, ProcessTable
+from eaco_slurm.profile import keeper
+from eaco_slurm.profile.workloads import Workload
+
+MARK = "PROFILED_BY_EACO"  # srun hands it on to tasks, which are no descendants of the run
+LAST_BYTES = 4096
+
+
+class Launch:
+    def __init__(self, workload: Workload, variables: Mapping[str, str]) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="eaco-profile-")
+        folder = Path(self._folder.name)
+        self._log, script = folder / "log", folder / "script"
+        script.write_bytes(workload.script)
+        own = {MARK: folder.name, "EACO_PROGRESS_FILE": str(folder / "progress")}
+        self._mark = f"\0{MARK}={folder.name}\0".encode()
+        # Through its interpreter, since /tmp is often mounted noexec.
+        interpreter = map(os.fsdecode, workload.script[2:].partition(b"\n")[0].strip().split(None, 1))
+        with self._log.open("ab") as log:
+            self.keeper = subprocess.Popen(
+                [sys.executable, "-I", keeper.__file__, *interpreter, str(script), *workload.arguments],
+                env=dict(variables) | own,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def has_marked(self, pid: int) -> bool:
+        with suppress(OSError):
+            return self._mark in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+        return False
+
+    def last_words(self) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(self._log.stat().st_size - LAST_BYTES, 0))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+        return lines[-1][:200] if lines else "it printed nothing"
+
+    def close(self) -> None:
+        self.keeper.communicate()  # closes its stdin, and waits until it has ended every process
+        self._folder.cleanup()
+
+
+class LaunchTable(ProcessTable):
+    """For the agent's census: each launch is a job, numbered by its place."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        super().__init__()
+        self._launches = launches
+
+    def member(self, pid: int) -> Member | None:
+        if not (status := self.status(pid)):
+            raise Gone
+        line = [ancestor.pid for ancestor in self._lineage(pid)]
+        for number, launch in enumerate(self._launches):
+            if launch.keeper.pid in line:
+                return Member(pid, number, status.user, tuple(line[: line.index(launch.keeper.pid) + 1]))
+            if launch.has_marked(pid):
+                return Member(pid, number, status.user, (pid, launch.keeper.pid))
+        return None

@@ -1,0 +1,48 @@
+"""What is to be profiled, under the signature that `eaco-sbatch` will give it."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from eaco_slurm.errors import EacoError
+from eaco_slurm.submit import choices, options, script, signature
+
+MAX_LABEL = 200
+
+
+@dataclass(frozen=True)
+class Workload:
+    label: str
+    script: bytes
+    arguments: tuple[str, ...]
+    exact: str
+    workload: str
+
+
+def of_command(command: str, tag: str = "") -> Workload:
+    """As `eaco-sbatch --wrap COMMAND`."""
+    if not command.strip():
+        raise EacoError("a command is empty")
+    return _workload(tag or command, [*[f"--eaco-tag={tag}"] * bool(tag), f"--wrap={command}"])
+
+
+def of_script(call: str) -> Workload:
+    """As `eaco-sbatch SCRIPT ARGUMENTS`."""
+    try:
+        words = shlex.split(call)
+    except ValueError as error:
+        raise EacoError(f"cannot split {call!r} into a script and its arguments: {error}") from error
+    if not words or not Path(words[0]).is_file():
+        raise EacoError(f"there is no script {(*words, '')[0]!r}")
+    return _workload(call, ["--", *words])
+
+
+def _workload(label: str, words: list[str]) -> Workload:
+    line = options.parse(words)
+    text = script.read(line)
+    if text is None or not script.acceptable(text):
+        raise EacoError(f"{label!r} is no batch script: it must be readable, start with #! and have no DOS line breaks")
+    chosen = choices.in_script(text) | choices.in_environment(os.environ) | choices.on_command_line(line)
+    digests = signature.digests_of_command(text, line, chosen.get("tag", ""), os.environ)
+    return Workload(os.fsencode(label).decode(errors="replace")[:MAX_LABEL], text, line.operands[1:], *digests)
