@@ -7,6 +7,7 @@ from pathlib import Path
 from eaco_slurm.setup import conf_files
 
 FOLDER = Path("/etc/eaco")
+EPILOG_PATH = ("/usr/local/bin", "/usr/bin", "/bin")  # where the epilogs look for eaco
 SCRIPTS = {"TaskProlog": "eaco-task-prolog", "Epilog": "eaco-epilog", "EpilogSlurmctld": "eaco-epilog-slurmctld"}
 PLUGINS = {"JobSubmitPlugins": "job_submit.lua", "CliFilterPlugins": "cli_filter.lua"}
 MODELS = re.compile(r"(?m)^(?![ \t]*--)([^\n]*?\bmodels\s*=\s*)\{([^}]*)\}")

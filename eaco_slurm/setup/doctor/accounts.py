@@ -1,0 +1,79 @@
+"""Checks of accounting, limits and billing, none of which counts a shard as a GPU."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from eaco_slurm.setup import models
+from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
+from eaco_slurm.setup.doctor.site import Site
+
+MAX_NAMED = 5
+
+
+def accounting(site: Site) -> Iterator[Finding]:
+    tracked = site.get("AccountingStorageTRES").split(",")
+    if not site.has_accounting:
+        message = "with no slurmdbd, EaCO cannot see the arguments of plain jobs, and learns less from them"
+        yield warning(message, "Set up slurmdbd, with AccountingStorageTRES=gres/gpu,gres/shard.")
+    elif missing := [name for name in ("gres/gpu", "gres/shard") if name not in tracked]:
+        fix = f"Add {','.join(missing)} to AccountingStorageTRES, and restart slurmctld."
+        yield failure(f"sacct does not record {' or '.join(missing)}", fix)
+    yield ok("sacct records GPUs and shards")
+
+
+def limits(site: Site) -> Iterator[Finding]:
+    if not site.has_accounting:
+        yield skipped("there are none without slurmdbd")
+        return
+    for model in site.models:
+        if holders := _holders(site, f"gres/gpu:{model}", lambda limit: True):
+            fix = (
+                f"Move each to gres/gpu with sacctmgr, in a QOS of the {model} partition if it is for that model only."
+            )
+            yield failure(f"limits on gres/gpu:{model} no longer apply: {holders}", fix)
+    if holders := _holders(site, "gres/gpu", lambda limit: "Mins" in limit or limit == "MinTRESPJ"):
+        fix = "To let them share, put limits in minutes on billing, and drop the MinTRES."
+        yield warning(f"jobs under a limit on GPU minutes, or a least number of GPUs, never share: {holders}", fix)
+    if holders := _holders(site, "gres/shard", lambda limit: True):
+        fix = "Remove them with sacctmgr: the daemon counts shards towards each limit on gres/gpu."
+        yield warning(f"limits on gres/shard can hold up a job that EaCO has placed: {holders}", fix)
+    yield from _per_gpu_defaults(site)
+    yield ok("none is on a GPU type, and none keeps jobs from sharing")
+
+
+def billing(site: Site) -> Iterator[Finding]:
+    for name, partition in site.partitions.items():
+        weights = partition.get("TRESBillingWeights", "")
+        for model in models.named_in(weights, site.models):
+            fix = "Put that weight on gres/gpu and gres/shard in TRESBillingWeights, with a partition for each price."
+            yield failure(f"partition {name} bills gres/gpu:{model}, a type that no GPU has any more", fix)
+        if (per_gpu := models.weight(weights, "gres/gpu")) and not models.weight(weights, "gres/shard"):
+            fix = f"Add GRES/shard={per_gpu} to its TRESBillingWeights, or less to reward sharing."
+            yield failure(f"partition {name} bills GPUs but not shards, so jobs that EaCO places pay for no GPU", fix)
+    yield ok("wherever GPUs are billed, shards are")
+
+
+def _per_gpu_defaults(site: Site) -> Iterator[Finding]:
+    for resource, default in (("cpu", "DefCpuPerGPU"), ("mem", "DefMemPerGPU")):
+        defaults = [site.get("JobDefaults"), *(one.get("JobDefaults", "") for one in site.partitions.values())]
+        if default in "".join(defaults) and (holders := _holders(site, resource, lambda limit: True)):
+            fix = f"To let them share, have their owners ask for {resource} themselves, or drop {default}."
+            yield warning(f"jobs that take {default} under a limit on {resource} never share: {holders}", fix)
+
+
+def _holders(site: Site, resource: str, is_wanted: Callable[[str], bool]) -> str:
+    """Who has such a limit on the resource, in words."""
+    amount = re.compile(rf"(?i)(?:^|,){re.escape(resource)}=\d")
+    found = [
+        f"{limit} of {_holder(record)}"
+        for record in site.limits
+        for limit, value in record.items()
+        if "TRES" in limit and is_wanted(limit) and amount.search(value)
+    ]
+    more = [f"and {len(found) - MAX_NAMED} more"] * (len(found) > MAX_NAMED)
+    return ", ".join(found[:MAX_NAMED] + more)
+
+
+def _holder(record: dict[str, str]) -> str:
+    qos, user = (record.get(key, "").partition("(")[0] for key in ("QOS", "UserName"))
+    return f"QOS {qos}" if qos else f"{user} in " * bool(user) + f"account {record.get('Account')}"

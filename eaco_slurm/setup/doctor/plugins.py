@@ -1,0 +1,94 @@
+"""Checks that Slurm runs EaCO's Lua plugins and scripts."""
+
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from eaco_slurm.settings import Daemon
+from eaco_slurm.setup import conf_files, scripts
+from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
+from eaco_slurm.setup.doctor.site import Site
+from eaco_slurm.slurm import commands
+
+INSTALL = "Install the files of `eaco configure --write`, and run `scontrol reconfigure`."
+_PROBE = ("sbatch", "--test-only", "--time=1", "--gres=shard:1", "--wrap=true")
+
+
+def lua(site: Site) -> Iterator[Finding]:
+    for key, name in scripts.PLUGINS.items():
+        if "lua" not in site.get(key):
+            yield failure(f"{key} does not list lua, so {name} never runs", f"Add lua to {key}. {INSTALL}")
+            continue
+        is_controllers = name == "job_submit.lua"
+        if is_controllers:
+            yield from _probe_controller()
+        path = site.slurm_conf.with_name(name)
+        if path.exists():
+            yield from _check_plugin(site, path)
+        elif is_controllers:
+            yield skipped(f"the models and the lease in {name}: run this on the controller too")
+        else:
+            yield failure(f"there is no {path}", INSTALL)
+    yield ok("job_submit.lua and cli_filter.lua load EaCO's")
+
+
+def prologs(site: Site) -> Iterator[Finding]:
+    folder = site.slurm_conf.parent
+    for key, script in scripts.SCRIPTS.items():
+        named = site.get_all(key)
+        files = [path for setting in named for path in scripts.files_of(setting, folder)]
+        if not named:
+            yield failure(f"{key} is not set", f"Set {key}={scripts.FOLDER / script}. {INSTALL}")
+        elif not files and _runs_here(site, key):
+            yield failure(f"{key} names {named[0]}, which this host does not have", INSTALL)
+        elif unfit := [path for path in files if not path.stat().st_mode & 0o111]:
+            yield failure(f"{unfit[0]} is not executable", f"Run `chmod 755 {unfit[0]}` on every host.")
+        elif not any(scripts.runs(setting, script, folder) for setting in named):
+            fix = f"Put the line `{scripts.FOLDER / script}` in {named[0]}, ahead of any exit."
+            elsewhere = skipped(f"{key}: run this on a host that has {named[0]}")
+            yield failure(f"{key} does not run {script}", fix) if files else elsewhere
+    if (_runs_here(site, "Epilog") or _runs_here(site, "EpilogSlurmctld")) and not _epilogs_find_eaco():
+        yield failure("the epilogs cannot find the eaco command", "Link it into /usr/local/bin.")
+    yield ok("the task prolog and both epilogs run EaCO's")
+
+
+def _probe_controller() -> Iterator[Finding]:
+    """EaCO's plugin refuses shards in its own words, which shows that the controller has loaded it."""
+    try:
+        commands.run(*_PROBE)
+    except commands.SlurmError as error:
+        if "EaCO" not in str(error):
+            fix = f"See that `{' '.join(_PROBE)}`, with the options that your site requires, is refused by EaCO."
+            yield warning(f"cannot tell whether the controller runs EaCO's plugin: {error}", fix)
+    else:
+        yield failure("the controller lets users ask for shards, so it does not run EaCO's job_submit.lua", INSTALL)
+
+
+def _check_plugin(site: Site, path: Path) -> Iterator[Finding]:
+    if not os.access(path, os.R_OK):
+        yield skipped(f"{path}: run this as root")
+    elif not scripts.loads_eaco(text := conf_files.read_text(path)):
+        yield failure(f"{path} does not load EaCO's plugin", INSTALL)
+    elif missing := [model for model in site.models if model not in scripts.models_in(text)]:
+        fix = f"Set eaco.models = {scripts.lua_list(site.models)} there."
+        yield failure(f"{path} does not know {', '.join(missing)}, so a request for gpu:{missing[0]} fails", fix)
+    elif path.name == "job_submit.lua":
+        yield from _check_lease(path, scripts.lease_s_in(text) or Daemon().lease_s, site.settings.daemon.lease_s)
+
+
+def _check_lease(path: Path, lease_s: float, wanted_s: float) -> Iterator[Finding]:
+    if round(lease_s) != round(wanted_s):
+        message = f"{path} leases jobs for {lease_s:g} s, and daemon.lease_s is {wanted_s:g}"
+        yield warning(message, f"Set eaco.lease_s = {round(wanted_s)} there.")
+
+
+def _runs_here(site: Site, key: str) -> bool:
+    if key != "EpilogSlurmctld":
+        return site.this_node is not None
+    controllers = {name.partition("(")[0].partition(".")[0] for name in site.get_all("SlurmctldHost")}
+    return socket.gethostname().partition(".")[0] in controllers
+
+
+def _epilogs_find_eaco() -> bool:
+    return any(os.access(Path(folder, "eaco"), os.X_OK) for folder in scripts.EPILOG_PATH)

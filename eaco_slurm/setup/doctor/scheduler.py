@@ -1,0 +1,106 @@
+"""Checks of how Slurm schedules, confines and powers down."""
+
+import re
+from collections.abc import Iterator
+
+from eaco_slurm.setup.doctor.findings import Finding, failure, ok, warning
+from eaco_slurm.setup.doctor.site import Node, Site
+from eaco_slurm.setup.hostlists import compress
+from eaco_slurm.slurm import gres
+from eaco_slurm.slurm.commands import hosts
+
+OLDEST_SLURM = (23, 11, 5)  # as in the daemon's loop
+CONFIGURE = "Run `eaco configure` on one of them, install what it writes, and restart slurmctld and slurmd."
+CONFINE = "Set ProctrackType=proctrack/cgroup and TaskPlugin=task/cgroup, and ConstrainDevices=yes in cgroup.conf."
+
+
+def version(site: Site) -> Iterator[Finding]:
+    found = site.get("SLURM_VERSION")
+    if tuple(map(int, re.findall(r"\d+", found)[:3])) >= OLDEST_SLURM:
+        yield ok(f"Slurm {found}")
+    else:
+        oldest = ".".join(map(str, OLDEST_SLURM))
+        message = f"Slurm {found} can give a shared GPU to an exclusive job, so the daemon only observes"
+        yield failure(message, f"Upgrade Slurm to {oldest} or newer.")
+
+
+def cons_tres(site: Site) -> Iterator[Finding]:
+    if "cons_tres" not in (select := site.get("SelectType")):
+        yield failure(f"{select} has no shards", "Set SelectType=select/cons_tres, while no job is queued.")
+    yield ok(select)
+
+
+def shards(site: Site) -> Iterator[Finding]:
+    sharded = [node for node in site.nodes if node.has_shards]
+    if not sharded:
+        yield failure("no GPU node has shards", CONFIGURE)
+    elif plain := compress(node.name for node in site.nodes if not node.has_shards):
+        yield warning(f"{plain}: no shards, so jobs there never share", CONFIGURE)
+    if wrong := compress(node.name for node in sharded if not _is_split(node)):
+        yield failure(f"{wrong}: each GPU and its shards need one type of their own, from MODEL_0 up", CONFIGURE)
+    for model in site.models:
+        kind = [node for node in site.nodes if node.model == model or f"gpu:{model}:" in node.gres]
+        if lacking := compress(node.name for node in kind if model not in node.features):
+            message = f"{lacking}: no feature {model}, so a request for gpu:{model} cannot run there"
+            yield failure(message, f"Add {model} to their Features in slurm.conf.")
+    for node in sharded:
+        if "INVALID_REG" in node.states:
+            fix = f"Run `slurmd -G` there, correct gres.conf, restart slurmd, and resume {node.name}."
+            yield failure(f"Slurm has rejected {node.name}: {node.reason}", fix)
+    yield ok(f"{compress(node.name for node in sharded)}: one type and shards for each GPU")
+
+
+def confinement(site: Site) -> Iterator[Finding]:
+    if not site.is_confined:
+        yield warning("jobs are not confined to their GPUs, so one can use another's", CONFINE)
+    yield ok("jobs see only their own GPUs")
+
+
+def extra_constraints(site: Site) -> Iterator[Finding]:
+    if "extra_constraints" in site.get("SchedulerParameters").lower():
+        message = "Slurm reads --extra as a constraint, and eaco-sbatch marks jobs there"
+        yield failure(message, "Take extra_constraints out of SchedulerParameters.")
+    yield ok("off")
+
+
+def requeue(site: Site) -> Iterator[Finding]:
+    if site.get("JobRequeue") in ("0", "No"):
+        yield warning("only jobs that say --requeue can join another", "Set JobRequeue=1 in slurm.conf.")
+    yield ok("jobs can be restarted")
+
+
+def partitions(site: Site) -> Iterator[Finding]:
+    chosen = site.settings.sharing.partitions
+    if unknown := [name for name in chosen if name not in site.partitions]:
+        fix = f"Choose among {', '.join(site.partitions)} in eaco.toml."
+        yield failure(f"sharing.partitions names {', '.join(unknown)}, and no partition with GPUs has that name", fix)
+    yield ok(f"sharing is on in {', '.join(chosen or site.partitions)}")
+
+
+def power_saving(site: Site) -> Iterator[Finding]:
+    message = "no GPU node ever sleeps, so a freed node saves energy only while it has other work"
+    if not (site.get("SuspendProgram") and site.get("ResumeProgram")):
+        yield warning(message, "Set SuspendProgram, ResumeProgram and SuspendTime in slurm.conf.")
+    elif not (sleepers := _sleepers(site)):
+        yield warning(message, "Set SuspendTime, and take GPU nodes out of SuspendExcNodes and SuspendExcParts.")
+    else:
+        yield ok(f"{compress(sleepers)} can sleep")
+
+
+def _is_split(node: Node) -> bool:
+    resources = gres.parse(node.gres)
+    gpus, shards = ({item.type for item in resources if item.name == name} for name in ("gpu", "shard"))
+    return bool(node.model) and gpus == shards
+
+
+def _sleepers(site: Site) -> set[str]:
+    timed: set[str] = set()
+    # In `node[1-9]:2` only the count stays awake.
+    exempt = set(hosts(re.sub(r"(?:[^,\[]|\[[^\]]*\])+:\d+", "", site.get("SuspendExcNodes"))))
+    for name, partition in site.partitions.items():
+        own = partition.get("SuspendTime", "GLOBAL")
+        if (site.get("SuspendTime") if own == "GLOBAL" else own)[:1].isdigit():
+            timed.update(hosts(partition["Nodes"]))
+        if name in site.get("SuspendExcParts").split(","):
+            exempt.update(hosts(partition["Nodes"]))
+    return {node.name for node in site.nodes} & timed - exempt

@@ -1,0 +1,83 @@
+"""Checks of MUNGE, the daemon and the agents."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from eaco_slurm.api import client, munge
+from eaco_slurm.errors import EacoError
+from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
+from eaco_slurm.setup.doctor.site import Site
+from eaco_slurm.setup.hostlists import compress
+
+NO_DAEMON = "the daemon does not answer"
+
+
+def credentials(site: Site) -> Iterator[Finding]:
+    socket = site.settings.daemon.munge_socket
+    try:
+        munge.verify(munge.sign("GET", "/", b"", socket), "GET", "/", b"", socket)
+    except munge.MungeError as error:
+        fix = "Start munged on this host, even under auth/slurm, or name its socket in daemon.munge_socket."
+        yield failure(str(error), fix)
+    else:
+        if isinstance(site.status, client.Refused) and site.status.status == 401:
+            yield failure(str(site.status), "Give this host and the daemon's the same MUNGE key and the same time.")
+    yield ok("munged signs and verifies")
+
+
+def daemon(site: Site) -> Iterator[Finding]:
+    status, settings = site.status, site.settings.daemon
+    if isinstance(status, EacoError):
+        fix = f"See `systemctl status eaco-daemon` on {settings.host}, and daemon.host and daemon.port in eaco.toml."
+        yield failure(str(status), fix)
+    elif status["stale"]:
+        yield failure("it cannot read Slurm", f"See `journalctl -u eaco-daemon` on {settings.host}.")
+    elif not status["placing"]:
+        fix = "To place jobs, take --observe out of /etc/eaco/daemon.env and restart it, or run `eaco resume`."
+        yield warning(f"it places no job: {status['why_not']}", fix)
+    yield ok(f"placing jobs, at {settings.host}:{settings.port}")
+
+
+def agents(site: Site) -> Iterator[Finding]:
+    if site.gpus is None:
+        yield skipped(NO_DAEMON)
+        return
+    heard = {gpu["node"] for gpu in site.gpus if gpu["fresh"]}
+    silent = [node for node in site.nodes if node.is_up and node.name not in heard]
+    fix = "Start eaco-agent there. If it runs, see its log, the node's clock, and agent.node in eaco.toml."
+    if names := compress(node.name for node in silent if node.has_shards):
+        yield failure(f"{names}: no fresh readings, so no job joins another there", fix)
+    if names := compress(node.name for node in silent if not node.has_shards):
+        yield warning(f"{names}: no fresh readings, so no job is measured there", fix)
+    for gpu in site.gpus:
+        if gpu["node"] in heard and not gpu["fresh"]:
+            message = f"the agent of {gpu['node']} does not see /dev/nvidia{gpu['slot']}"
+            yield failure(message, "Compare `nvidia-smi -L` there with the node's Gres.")
+    yield ok(f"{compress(heard)} report" if heard else "no GPU node is up")
+
+
+def gpu_modes(site: Site) -> Iterator[Finding]:
+    if site.gpus is None:
+        yield skipped(NO_DAEMON)
+        return
+    meant = {node.name for node in site.nodes if node.has_shards}
+    troubled = defaultdict(list)
+    for gpu in site.gpus:
+        if gpu["fresh"] and gpu["trouble"] and gpu["node"] in meant:
+            troubled[gpu["node"], gpu["trouble"]].append(gpu)
+    for (node, trouble), gpus in troubled.items():
+        message = f"{node}, GPU {','.join(str(gpu['slot']) for gpu in gpus)}: {trouble}, so it is not shared"
+        yield from _judge(trouble, message, ",".join(gpu["uuid"] for gpu in gpus))
+    seen = any(gpu["fresh"] for gpu in site.gpus)
+    yield ok("MIG is off and the compute mode is the default") if seen else skipped("no agent reports")
+
+
+def _judge(trouble: str, message: str, uuids: str) -> Iterator[Finding]:
+    if "MIG" in trouble:
+        yield failure(message, f"Drain the node and run `nvidia-smi -i {uuids} -mig 0`, or take its shards away.")
+    elif "compute mode" in trouble:
+        yield failure(message, f"Run `nvidia-smi -i {uuids} -c DEFAULT` there, and see that no prolog sets it back.")
+    elif "lost" in trouble:
+        yield failure(message, "Drain the node, and reset the GPU or reboot.")
+    elif "takes no jobs" not in trouble:
+        yield warning(message, "See what `nvidia-smi` shows there.")

@@ -1,0 +1,134 @@
+"""What the checks know of the cluster. Each part is read when it is first needed, and changes nothing."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from eaco_slurm.agent.service import node_name
+from eaco_slurm.api import client
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Settings
+from eaco_slurm.setup import conf_files, models
+from eaco_slurm.slurm import commands, gres
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    gres: str
+    features: tuple[str, ...]
+    states: frozenset[str]
+    reason: str
+
+    @property
+    def model(self) -> str | None:
+        """None unless each GPU has a type of its own."""
+        return models.split_model(self.gres)
+
+    @property
+    def has_shards(self) -> bool:
+        return gres.count(self.gres, "shard") > 0
+
+    @property
+    def is_up(self) -> bool:
+        return self.states.isdisjoint(
+            ("DOWN", "FUTURE", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED")
+        )
+
+
+class Site:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def get(self, key: str) -> str:
+        """A value of the running controller's; empty if it is unset."""
+        return next(iter(self.get_all(key)), "")
+
+    def get_all(self, key: str) -> list[str]:
+        return self._config.get(key, [])
+
+    @cached_property
+    def _config(self) -> dict[str, list[str]]:
+        values: dict[str, list[str]] = defaultdict(list)
+        for key, value in re.findall(r"(?m)^(\w+)(?:\[\d+\])? *= (.*)$", _scontrol("show", "config")):
+            values[key] += filter(None, [commands.unless_unset(value.strip())])
+        return values
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Those with GPUs."""
+        nodes = (_node(line) for line in _scontrol("--all", "--oneliner", "show", "node").splitlines())
+        return [node for node in nodes if models.gpu_types(node.gres)]
+
+    @cached_property
+    def models(self) -> list[str]:
+        return sorted({node.model for node in self.nodes if node.model})
+
+    @cached_property
+    def partitions(self) -> dict[str, dict[str, str]]:
+        """Those with GPUs."""
+        names = {node.name for node in self.nodes}
+        shown = map(commands.pairs, _scontrol("--all", "--oneliner", "show", "partition").splitlines())
+        return {one["PartitionName"]: one for one in shown if names.intersection(commands.hosts(one.get("Nodes", "")))}
+
+    @cached_property
+    def limits(self) -> list[dict[str, str]]:
+        """Of each association and QOS."""
+        lines = _scontrol("--oneliner", "show", "assoc_mgr", "flags=assoc,qos").splitlines()
+        return [commands.pairs(line) for line in lines if line.startswith(("ClusterName=", "QOS="))]
+
+    def is_admin(self, user: str) -> bool:
+        """Whether Slurm lets this user write AdminComment."""
+        if user in ("root", self.slurm_user):
+            return True
+        shown = _scontrol("--oneliner", "show", "assoc_mgr", "flags=users", f"users={user}")
+        return bool(re.search(rf"(?m)^UserName={re.escape(user)}\(.*AdminLevel=Administrator", shown))
+
+    @property
+    def slurm_user(self) -> str:
+        return self.get("SlurmUser").partition("(")[0]
+
+    @property
+    def has_accounting(self) -> bool:
+        return "slurmdbd" in self.get("AccountingStorageType")
+
+    @property
+    def is_confined(self) -> bool:
+        return "cgroup" in self.get("TaskPlugin") and self.get("ConstrainDevices").lower() == "yes"
+
+    @cached_property
+    def slurm_conf(self) -> Path:
+        """This host's, beside which its other files lie."""
+        return conf_files.find_slurm_conf() or Path(self.get("SLURM_CONF"))
+
+    @cached_property
+    def this_node(self) -> Node | None:
+        name = node_name(self.settings.agent)
+        return next((node for node in self.nodes if node.name == name), None)
+
+    @cached_property
+    def status(self) -> dict[str, Any] | EacoError:
+        """The daemon's, or why it gave none."""
+        try:
+            return dict(client.call(self.settings.daemon, "/v1/status", timeout_s=10))
+        except EacoError as error:
+            return error
+
+    @property
+    def gpus(self) -> list[dict[str, Any]] | None:
+        """As the daemon sees them."""
+        return None if isinstance(self.status, EacoError) else list(self.status["gpus"])
+
+
+def _scontrol(*words: str) -> str:
+    return commands.text(commands.run("scontrol", *words))
+
+
+def _node(line: str) -> Node:
+    fields, reason = commands.pairs(line), re.search(r" Reason=([^\[]*)", line)
+    features, states = conf_files.items(fields.get("AvailableFeatures", "")), fields.get("State", "").split("+")
+    name, listing = fields.get("NodeName", ""), fields.get("Gres", "")
+    return Node(name, listing, tuple(features), frozenset(states), reason[1].strip() if reason else "")

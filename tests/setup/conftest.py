@@ -1,0 +1,3 @@
+from tests.emulator.fixtures import emulator_prefix
+
+__all__ = ["emulator_prefix"]

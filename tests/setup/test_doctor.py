@@ -1,0 +1,247 @@
+"""The doctor on what Slurm 24.11 and the daemon answered on the test cluster, broken in one way at a time."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+
+from eaco_slurm import settings
+from eaco_slurm.api import client, munge
+from eaco_slurm.cli.main import main
+from eaco_slurm.setup import scripts
+from eaco_slurm.setup.doctor import order, rights
+from eaco_slurm.slurm import commands
+from tests.setup.cards import cards
+
+RECORDED = Path(__file__).with_name("recorded")
+REFUSAL = "sbatch failed: sbatch: error: Shards are given out by EaCO: ask for GPUs (--gres=gpu:N)"
+PLUGIN = 'local eaco = dofile("/etc/eaco/plugin.lua")\neaco.models = { "v100" }\n'
+GRES = "".join(
+    f"Name={name} Type=v100_{slot} File=/dev/nvidia{slot}\n" for name in ("gpu", "shard") for slot in range(4)
+)
+USUAL = {("warning", "confinement"), ("warning", "power_saving")}
+
+
+def fail(error):
+    raise error
+
+
+class Site:
+    """node1 of the test cluster, with the daemon on it."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.patch = folder, monkeypatch.setattr
+        self.shown = {path.stem: path.read_text() for path in RECORDED.glob("*.txt")}
+        self.shown["config"] = self.shown["config"].replace("/etc/eaco", str(folder))
+        self.status, self.refusal = json.loads((RECORDED / "status.json").read_text()), REFUSAL
+        self.uuids = [gpu["uuid"] for gpu in self.status["gpus"][:4]]
+        self.cards, self.settings = cards(uuids=self.uuids), settings.Settings(agent=settings.Agent("node1"))
+        files = {"job_submit.lua": PLUGIN, "cli_filter.lua": PLUGIN, "gres.conf": GRES}
+        for name, text in (files | dict.fromkeys([*scripts.SCRIPTS.values(), "eaco"], "#!/bin/sh\n")).items():
+            self.write(name, text)
+        self.run_daemon_as(0)
+        monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+        self.patch(commands, "run", self._run)
+        self.patch(client, "call", lambda *_, **__: self.status)
+        self.patch(munge, "sign", lambda *_: "")
+        self.patch(munge, "verify", lambda *_: 0)
+        self.patch(settings, "load", lambda: self.settings)
+        self.patch(order, "Nvml", lambda _: SimpleNamespace(cards=lambda: self.cards))
+        self.patch(scripts, "FOLDER", folder / "none")
+        self.patch(scripts, "EPILOG_PATH", [folder])
+        self.patch(rights, "SOCKET_TABLES", [folder / "tcp"])
+        self.patch(rights, "SYSTEMD_SIGN", folder / "none")
+        self.patch(rights, "os", SimpleNamespace(getuid=lambda: 0))
+
+    def _run(self, *command):
+        if command[0] == "sbatch":
+            return fail(commands.SlurmError(self.refusal)) if self.refusal else b""
+        return self.shown[command[command.index("show") + 1]].encode()
+
+    def change(self, name, old, new, count=1):
+        assert old in self.shown[name]
+        self.shown[name] = self.shown[name].replace(old, new, count)
+
+    def set(self, **values):
+        lines = [line for line in self.shown["config"].splitlines() if line.split("[")[0].split(" ")[0] not in values]
+        self.shown["config"] = "\n".join([*lines, *(f"{key:23} = {value}" for key, value in values.items())])
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+        (self.folder / name).chmod(0o755)
+        return self.folder / name
+
+    def run_daemon_as(self, uid):
+        self.write(
+            "tcp", f"header\n 0: 00000000:1AAE 00000000:0000 0A 00000000:00000000 00:00000000 00000000 {uid} 0\n"
+        )
+
+    def gpus(self, slots, **changes):
+        for slot in slots:
+            self.status["gpus"][slot].update(changes)
+
+    def doctor(self):
+        """What it finds wrong, as {(result, check): message and fix}."""
+        done = CliRunner().invoke(main, ["doctor", "--json"], catch_exceptions=False)
+        found = [one for one in json.loads(done.stdout)["checks"] if one["result"] in ("warning", "failure")]
+        assert all(one["fix"] for one in found)
+        assert done.exit_code == any(one["result"] == "failure" for one in found)
+        return {(one["result"], one["check"]): f"{one['message']} {one['fix']}" for one in reversed(found)}
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    return Site(tmp_path, monkeypatch)
+
+
+def bill(weights):
+    return lambda site: site.change("partition", " ResumeTimeout", f" TRESBillingWeights={weights} ResumeTimeout")
+
+
+def links_in_bus_order(site):
+    text = GRES
+    for slot, links in enumerate(["0,-1,0,0", "-1,0,0,0", "0,0,-1,0", "0,0,0,-1"]):
+        text = text.replace(f"nvidia{slot}", f"nvidia{slot} Links={links}", 1)
+    site.write("gres.conf", text)
+
+
+def only_some_partitions(site):
+    site.settings = replace(site.settings, sharing=settings.Sharing(partitions=("gpus",)))
+
+
+def unsplit_node1(site):
+    site.change("node", site.shown["node"].partition(" Gres=")[2].split()[0], "gpu:v100:4(S:0-1)")
+
+
+def unreachable(error):
+    return lambda site: site.patch(client, "call", lambda *_, **__: fail(error))
+
+
+FAILURES = [
+    ("version", "Upgrade Slurm to 23.11.5", lambda site: site.set(SLURM_VERSION="23.11.4")),
+    ("cons_tres", "select/linear", lambda site: site.set(SelectType="select/linear")),
+    ("shards", "node1: each GPU", lambda site: site.change("node", ",shard:v100_3:4", "")),
+    ("shards", "node1: no feature v100", lambda site: site.change("node", "AvailableFeatures=v100", "")),
+    (
+        "shards",
+        "rejected node1: too few",
+        lambda site: site.change("node", " Sockets=1 Boards=1 State=", " Reason=too few [x] State=INVALID_REG+"),
+    ),
+    ("partitions", "names gpus", only_some_partitions),
+    ("plugins", "JobSubmitPlugins does not list lua", lambda site: site.set(JobSubmitPlugins="(null)")),
+    ("plugins", "CliFilterPlugins does not list lua", lambda site: site.set(CliFilterPlugins="(null)")),
+    ("plugins", "lets users ask for shards", lambda site: setattr(site, "refusal", "")),
+    ("plugins", "does not load", lambda site: site.write("cli_filter.lua", "-- " + PLUGIN)),
+    ("plugins", "does not know v100", lambda site: site.write("job_submit.lua", PLUGIN.replace("v100", "a100"))),
+    ("scripts", "TaskProlog is not set", lambda site: site.set(TaskProlog="(null)")),
+    ("scripts", "does not have", lambda site: (site.folder / "eaco-epilog").unlink()),
+    ("scripts", "chmod 755", lambda site: (site.folder / "eaco-epilog").chmod(0o644)),
+    ("scripts", "not run eaco-epilog", lambda site: site.set(Epilog=site.write("own", "eaco-epilog-slurmctld"))),
+    ("scripts", "cannot find the eaco command", lambda site: (site.folder / "eaco").unlink()),
+    ("munge", "Start munged", lambda site: site.patch(munge, "sign", lambda *_: fail(munge.MungeError("no socket")))),
+    ("daemon", "systemctl status eaco-daemon", unreachable(client.Unreachable("no answer"))),
+    ("daemon", "cannot read Slurm", lambda site: site.status.update(stale=True)),
+    ("agents", "node[2-3]: no fresh readings", lambda site: site.gpus(range(4, 12), fresh=False)),
+    ("agents", "does not see /dev/nvidia1", lambda site: site.gpus([5], fresh=False)),
+    ("gpu_modes", "-mig 0", lambda site: site.gpus([5], trouble="MIG is on")),
+    ("gpu_modes", "node2, GPU 1,2", lambda site: site.gpus([5, 6], trouble="its compute mode is exclusive")),
+    ("gpu_order", "runs on /dev/nvidia2", lambda site: setattr(site, "cards", cards((2, 0, 3, 1), uuids=site.uuids))),
+    ("gpu_order", "Slurm's GPU 0 is /dev/nvidia1", links_in_bus_order),
+    ("gpu_order", "shards' types", lambda site: site.write("gres.conf", GRES.replace("shard Type=v100_0", "shard"))),
+    ("gpu_order", "NVML shows 3", lambda site: site.cards.pop()),
+    ("gpu_order", "no other agent reports as node1", lambda site: site.gpus([1], uuid="GPU-of-another-node")),
+    ("rights", "User=slurm", lambda site: site.run_daemon_as(4321)),
+    ("accounting", "Add gres/shard", lambda site: site.change("config", ",gres/shard", "")),
+    (
+        "limits",
+        "MaxTRESPJ of account root",
+        lambda site: site.change("assoc_mgr", "PJ= MaxTRESPN", "PJ=gres/gpu:v100=2 MaxTRESPN"),
+    ),
+    ("billing", "GRES/shard=2.5", bill("CPU=1.0,GRES/gpu=2.5")),
+    ("billing", "bills gres/gpu:v100", bill("GRES/gpu:v100=2")),
+    ("extra_constraints", "--extra", lambda site: site.set(SchedulerParameters="defer,extra_constraints")),
+]
+WARNINGS = [
+    ("shards", "node1: no shards", unsplit_node1),
+    ("daemon", "paused", lambda site: site.status.update(placing=False, why_not="an admin has paused sharing")),
+    ("plugins", "needs an account", lambda site: setattr(site, "refusal", "this site needs an account")),
+    ("plugins", "eaco.lease_s = 30", lambda site: site.write("job_submit.lua", PLUGIN + "eaco.lease_s = 15")),
+    ("gpu_modes", "belongs to no job", lambda site: site.gpus([0], trouble="process 7 belongs to no job")),
+    ("rights", "4321 is no admin", lambda site: site.patch(rights.os, "getuid", lambda: 4321)),
+    ("accounting", "no slurmdbd", lambda site: site.set(AccountingStorageType="(null)")),
+    ("limits", "MinTRESPJ of QOS normal", lambda site: site.change("assoc_mgr", "MinTRESPJ=", "MinTRESPJ=gres/gpu=1")),
+    ("limits", "GPU minutes", lambda site: site.change("assoc_mgr", "MaxTRESMinsPJ=", "MaxTRESMinsPJ=gres/gpu=600")),
+    ("limits", "DefCpuPerGPU", lambda site: site.change("assoc_mgr", "GrpTRES=cpu=N", "GrpTRES=cpu=64")),
+    ("limits", "gres/shard", lambda site: site.change("assoc_mgr", "gres/shard=N", "gres/shard=8")),
+    ("requeue", "JobRequeue=1", lambda site: site.set(JobRequeue="0")),
+]
+CASES = [("failure", *case) for case in FAILURES] + [("warning", *case) for case in WARNINGS]
+
+
+def test_the_test_cluster_has_two_warnings_and_no_failure(site):
+    assert site.doctor().keys() == USUAL
+
+
+@pytest.mark.parametrize(("result", "check", "words", "damage"), CASES, ids=[f"{one[1]}: {one[2]}" for one in CASES])
+def test_each_fault_is_found_and_nothing_else(site, result, check, words, damage):
+    damage(site)
+
+    found = site.doctor()
+    assert found.keys() == USUAL | {(result, check)}
+    assert words in found[result, check]
+
+
+def test_a_confined_site_whose_nodes_sleep_is_healthy_even_with_its_gpus_permuted(site):
+    site.set(TaskPlugin="task/cgroup,task/affinity", ConstrainDevices="yes", SuspendExcNodes="node[1-3]:1")
+    site.set(Epilog=site.write("own", "#!/bin/sh\nclean-up\n/etc/eaco/eaco-epilog\n"))
+    site.change("node", "Boards=1 State=", "Boards=1 State=POWERED_DOWN+", count=3)
+    site.gpus(range(12), fresh=False)
+    site.cards = cards((2, 0, 3, 1))
+    bill("CPU=1,GRES/gpu=2,GRES/shard=1")(site)
+
+    assert site.doctor() == {}
+
+
+def test_another_munge_key_is_named(site):
+    unreachable(client.Refused(401, "MUNGE: Invalid credential"))(site)
+
+    assert "same MUNGE key" in site.doctor()["failure", "munge"]
+
+
+def test_a_script_that_anybody_can_change_is_a_failure(site):
+    site.patch(scripts, "FOLDER", site.folder)
+    site.set(SlurmUser=f"{rights._name(os.getuid())}({os.getuid()})")
+    site.folder.chmod(0o755)
+    assert site.doctor().keys() == USUAL
+
+    (site.folder / "eaco-epilog").chmod(0o777)
+    assert "other users can change" in site.doctor()["failure", "files"]
+
+
+def test_a_stopped_release_timer_is_a_failure(site, monkeypatch):
+    site.patch(rights, "SYSTEMD_SIGN", site.folder)
+    monkeypatch.setenv("PATH", str(site.folder))
+    site.write("systemctl", "#!/bin/sh\nexit 3\n")
+
+    assert "enable --now eaco-release.timer" in site.doctor()["failure", "release_timer"]
+
+
+def test_with_no_controller_it_stops_at_one_failure(site):
+    site.patch(commands, "run", lambda *_: fail(commands.SlurmError("Unable to contact slurm controller")))
+
+    assert site.doctor().keys() == {("failure", "slurm")}
+
+
+def test_the_text_keeps_warnings_apart_from_failures(site):
+    site.set(SelectType="select/linear")
+
+    printed = CliRunner().invoke(main, ["doctor"]).stdout
+    warnings, failures = printed.partition("\nWarnings\n")[2].split("\nFailures\n")
+    assert warnings.startswith("  confinement ")
+    assert failures.split()[0] == "cons_tres"
+    assert "Fix: Set SelectType=select/cons_tres" in failures
