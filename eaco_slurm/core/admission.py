@@ -10,7 +10,7 @@ from eaco_slurm.core.tenant import Tenant
 
 CAUTION = 0.5  # standard deviations of the prediction
 TRIAL_MARGIN = 0.02  # what a trial's few readings cannot rule out, and a guest that cannot leave must have to spare
-WORTHWHILE = 0.5  # of the time in which a job earns a restart: the least stay that is worth one
+WORTHWHILE = 4.0  # times the work that earns a restart: a stay that is worth one, though slack runs out after it
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Fit:
     host_slowdowns: tuple[float, ...]
     extra_w: float  # per GPU, beyond what the same work takes alone
     load: float  # of the hosts
+    crowding: float
 
 
 def why_no_guest(tenant: Tenant, outlook: Outlook) -> str | None:
@@ -101,6 +102,7 @@ def admit(
         tuple(slowdown.value for slowdown in predicted[1:]),
         0.0 if power_w is None else power_w - apart_w,
         load_of(hosts, node),
+        outlooks.demand.crowding(guest, hosts, node, model.hinge(node.model)),
     )
 
 
@@ -112,11 +114,12 @@ def longest_overlaps_s(views: Sequence[Outlook]) -> list[float]:
 
 
 def _stays_s(guest: Tenant, views: Sequence[Outlook]) -> list[float]:
-    overlaps_s = longest_overlaps_s(views)
     if not can_move(guest):
-        return overlaps_s
-    worthwhile_s = max(WORTHWHILE * guest.rules.restart_every_s, 2 * checkpoint_wait_s(guest))
-    return [min(overlap_s, worthwhile_s) for overlap_s in overlaps_s]
+        return longest_overlaps_s(views)
+    # It can leave when it must, so the likely overlap will do.
+    likely_s = [view.left_s + view.spread_s + checkpoint_wait_s(guest) for view in views]
+    own_s = [min(likely_s[0], host_s, WORTHWHILE * guest.rules.restart_every_s) for host_s in likely_s[1:]]
+    return [max(own_s), *own_s]
 
 
 def _why_unbearable(member: Tenant, view: Outlook, slowdown: float, stay_s: float, is_guest: bool) -> str | None:
@@ -127,7 +130,7 @@ def _why_unbearable(member: Tenant, view: Outlook, slowdown: float, stay_s: floa
         return f"{who} could miss its deadline or run into its time limit"
     if not is_guest and view.slack_s < 2 * rules.reserve_s:
         return f"{who} has too little slack for a trial"
-    reserve_s = rules.reserve_s + (rules.restart_s if is_guest and can_move(member) else 0.0)
+    reserve_s = rules.reserve_s + (rules.restart_s if can_move(member) else 0.0)
     if slowdown > view.bearable(stay_s, reserve_s):
         return f"{who} could run {slowdown:.2f} times as long, which is beyond its budget"
     return None

@@ -57,6 +57,9 @@ class Floor:
             self._companies[node] = [Company(tenants, tuple(sorted(own))) for tenants, own in slots.items()]
         return self._companies[node]
 
+    def tenants_on(self, node: str) -> list[Tenant]:
+        return distinct(tenant for company in self.companies(node) for tenant in company.tenants)
+
     def free_slots(self, node: Node) -> list[int]:
         taken = self._slots.get(node.name, ())
         return [slot for slot in range(node.gpu_count) if slot not in taken and slot not in node.closed]

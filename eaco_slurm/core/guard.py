@@ -27,7 +27,8 @@ def is_short_of_slack(guest: Tenant) -> bool:
         other.paused
         or other.job.deadline_s is not None
         or other.job.max_runtime_s is not None
-        or other.ledger.slack_s < 2 * (rules.reserve_s + rules.restart_s) + wait_s * (other.slowdown.plus(1) - 1)
+        or other.ledger.slack_s
+        < 2 * rules.reserve_s + rules.restart_s + rules.undo_s + wait_s * (other.slowdown.plus(1) - 1)
         for other in (guest, *guest.neighbours)
     )
 
@@ -41,6 +42,7 @@ class Guard:
         for guest in self._roster.guests.values():
             if self._now_s >= guest.review_s and not guest.leaving and (action := self._review(guest)):
                 guest.review_s = self._now_s
+                guest.resuming |= isinstance(action, Resume)
                 yield action
 
     def _review(self, guest: Tenant) -> Pause | Resume | Restart | None:
@@ -124,13 +126,19 @@ class Guard:
         if any(map(can_move, own_guests)):
             return None
         for member in hosts if own_guests else (*hosts, guest):
-            slowdown = member.stint_beside(guest).plus(1.0)
-            stay_s = EARLY * checkpoint_wait_s(guest) * max(guest.slowdown.value, 1.0)
-            if slowdown > self._outlooks.of(member).bearable(stay_s, 2 * self._reserve_s(member, guest), capped=False):
+            if self._runs_short(member, guest):
                 self._fail(guest)
                 whose = "its" if member is guest else "its host's"
                 return Restart(guest.job.id, f"{whose} slack is running out", must_ask(guest, self._now_s))
         return None
+
+    def _runs_short(self, member: Tenant, guest: Tenant) -> bool:
+        rules, view, slowdown = self._rules, self._outlooks.of(member), member.stint_beside(guest).plus(1.0)
+        stay_s = EARLY * checkpoint_wait_s(guest) * max(guest.slowdown.value, 1.0)
+        reserve_s = self._reserve_s(member, guest) + rules.reserve_s / 2
+        if slowdown > view.max_slowdown:
+            reserve_s += rules.undo_s  # it has to part some time, and then needs slack to try other company
+        return slowdown > view.bearable(stay_s, reserve_s, capped=False)
 
     def _pace(self, guest: Tenant, hosts: list[Tenant]) -> Pause | Resume | None:
         """Pause the guest while a host is short of slack, in stretches that never pass the longest pause."""

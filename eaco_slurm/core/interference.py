@@ -48,6 +48,11 @@ class Hinge:
     def predict(self, jobs: int, util_pct: float) -> float:
         return 1 + self.per_job * (jobs - 1) + self.per_load * max(0.0, util_pct - KNEE_PCT) / 100
 
+    def most_util_pct(self, jobs: int, slowdown: float) -> float:
+        """The summed utilisation up to which so many jobs keep to `slowdown`."""
+        spare = slowdown - self.predict(jobs, 0)
+        return KNEE_PCT + 100 * spare / max(self.per_load, 1e-3) if spare >= 0 else 0.0
+
     def learn(self, jobs: int, util_pct: float, slowdowns: Sequence[float]) -> None:
         predicted, most = self.predict(jobs, util_pct), max(SURPRISE, 2 * self.error)
         misses = [min(max(slowdown - predicted, -most), most) for slowdown in slowdowns]

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from eaco_slurm.core.demand import Demand
 from eaco_slurm.core.model import Job
 from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.runtimes import Runtime, Runtimes
 from eaco_slurm.core.tenant import Tenant
 
+MOVABLE_HEED = 0.3  # a job that outlasts its company can move on, at the price of a restart
 OVERRUN = 4.0  # times its longest run, that a job with no time limit may take
 
 
@@ -21,6 +23,7 @@ class Outlook:
     spare_s: float  # the time that it can lose before a deadline or a limit that cannot be stretched
     latest_end_s: float  # when Slurm ends it, if it shares
     restarts_left: int
+    heed: float  # how much it counts that it would outlast its company
     max_slowdown: float
     ceiling: float  # the slowdown that no slack can buy
 
@@ -41,8 +44,8 @@ def stretched_limit_s(job: Job, rules: Rules) -> float:
 class Outlooks:
     """Each job's outlook at one instant, worked out when it is first asked for."""
 
-    def __init__(self, now_s: float, rules: Rules, runtimes: Runtimes) -> None:
-        self.now_s, self.rules, self._runtimes = now_s, rules, runtimes
+    def __init__(self, now_s: float, rules: Rules, runtimes: Runtimes, demand: Demand) -> None:
+        self.now_s, self.rules, self.demand, self._runtimes = now_s, rules, demand, runtimes
         self._known: dict[Tenant, Outlook] = {}
 
     def of(self, tenant: Tenant) -> Outlook:
@@ -64,6 +67,8 @@ class Outlooks:
         if job.max_runtime_s is not None and stretched_limit_s(job, rules) >= job.max_runtime_s:
             due_s = min(due_s, latest_end_s)
         earned = int(ledger.saved_s / (rules.restart_every_s * job.max_slowdown))
+        restarts_left = rules.max_restarts + earned - ledger.restarts
+        moves_on = rules.moves and can_move(tenant) and restarts_left > 1
         return Outlook(
             left_s,
             spread_s,
@@ -72,7 +77,8 @@ class Outlooks:
             ledger.slack_s,
             math.inf if due_s == math.inf else max(due_s - self.now_s - needs_s, 0.0),
             latest_end_s,
-            rules.max_restarts + earned - ledger.restarts,
+            restarts_left,
+            0.0 if not rules.align_ends else MOVABLE_HEED if moves_on else 1.0,
             job.max_slowdown,
             1 + (job.max_slowdown - 1) * rules.overdraft,
         )

@@ -45,7 +45,9 @@ class Placement:
         if waiting.sweep is not None and not tenant.ledger.restarts and (queue := self._no_room.get(twin)):
             return Queue(job.id, queue.reason, queue.refused)
         search = Search(tenant, waiting, self._outlooks.of(tenant), self._board, self._model)
-        choice = search.best(self._breadth, self._snapshot.same_slots)
+        choice = search.best(self._breadth, self._snapshot.same_slots, tenant.moved_off)
+        if tenant.moved_off and (choice is None or not (choice.fits or choice.offers[0].room.companies)):
+            choice = search.best(self._breadth, self._snapshot.same_slots)  # what it moved for has gone
         self._effort += max(search.examined, LEAST_EFFORT)
         if choice is None or not choice.fits:
             search.explain_closed()

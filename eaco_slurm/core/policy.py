@@ -5,6 +5,7 @@ from itertools import chain, count
 
 from eaco_slurm.core.actions import Action, Restart
 from eaco_slurm.core.board import Board
+from eaco_slurm.core.demand import Demand
 from eaco_slurm.core.forecast import foresee
 from eaco_slurm.core.guard import Guard, is_alarming, is_short_of_slack
 from eaco_slurm.core.interference import Interference
@@ -30,6 +31,7 @@ class Policy:
         self.rules = rules
         self._profiles, self._runtimes, self._interference = Profiles(), Runtimes(rules.stint_s), Interference()
         self._roster = Roster(rules, self._profiles, self._interference)
+        self._demand = Demand()
         self._rooms = Rooms(self._roster.floor)
         self._mover = Mover(self._rooms, self._interference)
         self._checkpointed: dict[str, Tenant] = {}
@@ -68,7 +70,7 @@ class Policy:
     def decide(self, snapshot: Snapshot) -> list[Action]:
         """Guard the jobs that share, place those that wait, and if none does, move jobs to save energy."""
         self._roster.update(snapshot)
-        outlooks = Outlooks(snapshot.now_s, self.rules, self._runtimes)
+        outlooks = Outlooks(snapshot.now_s, self.rules, self._runtimes, self._demand)
         actions: list[Action] = list(Guard(self._roster, outlooks, self._record).actions())
         if snapshot.waiting:
             actions += self._place(snapshot, outlooks)
@@ -136,9 +138,11 @@ class Policy:
         readings, peak_mib = tenant.ledger.util_pct.count, tenant.ledger.memory.peak_mib
         told_readings, told_mib = tenant.vouched
         if (readings >= 2 * told_readings or peak_mib > VOUCH_GROWTH * told_mib) and tenant.util_pct is not None:
+            if not told_mib:
+                self._demand.note(tenant.util_pct, tenant.peak_mib)
             tenant.vouched = max(readings, 1), peak_mib
             self._profiles.learn(tenant.to_run(), tenant.job.id)
-        if readings < MEASURED:
+        if tenant.neighbours or readings < MEASURED:
             self._roster.refresh_profile(tenant)
 
     def _record(self, guest: Tenant, failed: bool) -> None:

@@ -15,7 +15,9 @@ from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.tenant import Tenant
 
 GPU_WEIGHT = 0.4  # the part of a node's static power that is charged by the GPU, the rest by the node
-BUSY_BONUS = 0.2  # a busy host has few guests that fit, so one that does should go there
+IDLE_HOST = 0.6  # the part of its saving that a guest wastes on an idle host, which a larger guest could have had
+CROWDING = 3.0
+MOST_WASTE = 0.85
 BEST_FIT = 0.02  # keeps the emptier nodes free for larger jobs, where all else is equal
 
 
@@ -46,52 +48,53 @@ def last_end(tenants: Sequence[Tenant], outlooks: Outlooks) -> End:
 
 def price_j(outlook: Outlook, node: Node, end: End, free: int, picks: Sequence[Pick], outlooks: Outlooks) -> float:
     """The cost of `picks` on a node that has `free` GPUs and would otherwise empty at `end`."""
-    rules, left_s = outlooks.rules, outlook.left_s
-    if not rules.align_ends:
-        return _price_now_j(outlook, node, end, free, picks, outlooks)
-    own_lost_s, hosts_lost_s = _lost_s(left_s, picks, outlooks)
-    own_end = End(left_s + own_lost_s, outlook.spread_s)
-    hosts_end_s = max([end.in_s, *(outlooks.of(host).left_s + lost_s for host, lost_s in hosts_lost_s.items())])
-    awake_s = hosts_end_s - end.in_s + _outlasts_s(own_end, End(hosts_end_s, end.spread_s))
-    if not end.in_s and not node.awake:
-        awake_s += rules.trial_s
-    hosts_gpu_s = sum(lost_s * host.job.gpus for host, lost_s in hosts_lost_s.items())
-    taken_gpu_s, extra_j, gpus = hosts_gpu_s, 0.0, 0
-    for slots, fit in picks:
-        gpus += len(slots)
-        if fit is None:
-            taken_gpu_s += len(slots) * own_end.in_s * (1 + BEST_FIT * (free - len(slots)))
-            continue
-        alone_s = _outlasts_s(own_end, last_end(fit.hosts, outlooks))
-        together_s = max(own_end.in_s - alone_s, 0.0)
-        taken_gpu_s += len(slots) * (alone_s + BUSY_BONUS * (1 - fit.load) * own_end.in_s)
-        extra_j += len(slots) * fit.extra_w * together_s
-    gpu_w = static_w(node) / node.gpu_count
-    energy_j = (1 - GPU_WEIGHT) * static_w(node) * awake_s + GPU_WEIGHT * gpu_w * taken_gpu_s + extra_j
-    return rules.alpha * energy_j + (1 - rules.alpha) * gpu_w * (hosts_gpu_s + gpus * own_lost_s)
+    rules, gpus = outlooks.rules, sum(len(pick.slots) for pick in picks)
+    own_end = End(outlook.left_s, outlook.spread_s)
+    if not any(pick.fit for pick in picks):
+        awake_s = _outlasts_s(own_end, end, outlook.heed) + (0.0 if end.in_s or node.awake else rules.trial_s)
+        return _energy_j(node, awake_s, gpus * outlook.left_s * (1 + BEST_FIT * (free - gpus)), rules)
+    shared_j = _shared_j(outlook, node, end, picks, outlooks)
+    awake_s = outlook.left_s if gpus == node.gpu_count else _outlasts_s(own_end, end, outlook.heed)
+    saved_j = max(_energy_j(node, awake_s, gpus * outlook.left_s, rules) - shared_j, 0.0)
+    # Room that this job wastes costs a later one its saving. It ranks companies, and never sends a job away alone.
+    waste = sum(len(slots) * _waste(fit.load, fit.crowding) for slots, fit in picks if fit)
+    return shared_j + saved_j * waste / gpus
 
 
 def least_price_j(outlook: Outlook, node: Node, end: End, gpus: int, load: float | None, rules: Rules) -> float:
     """A quick figure below the price of any place on the node. `load` is its busiest host's, if it could join one."""
-    awake_s = max(outlook.left_s - end.in_s, 0.0) if rules.align_ends or not end.in_s else 0.0
-    taken_s = (
-        outlook.left_s if load is None else min(awake_s + BUSY_BONUS * (1 - load) * outlook.left_s, outlook.left_s)
-    )
-    return rules.alpha * static_w(node) * ((1 - GPU_WEIGHT) * awake_s + GPU_WEIGHT * taken_s * gpus / node.gpu_count)
+    left_s = outlook.left_s
+    awake_s = _outlasts_s(End(left_s, 0.0), End(end.in_s, 0.0), outlook.heed)
+    if load is None:
+        return _energy_j(node, awake_s, gpus * left_s, rules)
+    shared_j = _energy_j(node, awake_s, gpus * awake_s, rules)
+    alone_j = _energy_j(node, left_s if gpus == node.gpu_count else awake_s, gpus * left_s, rules)
+    return shared_j + (alone_j - shared_j) * _waste(load, 0.0)
 
 
-def _price_now_j(outlook: Outlook, node: Node, end: End, free: int, picks: Sequence[Pick], outlooks: Outlooks) -> float:
-    """The same with no regard to when jobs end: as if the node stayed as it is now for the job's whole run."""
-    taken = lost = 0.0
+def _shared_j(outlook: Outlook, node: Node, end: End, picks: Sequence[Pick], outlooks: Outlooks) -> float:
+    rules = outlooks.rules
+    own_lost_s, hosts_lost_s = _lost_s(outlook.left_s, picks, outlooks)
+    own_end = End(outlook.left_s + own_lost_s, outlook.spread_s)
+    hosts_end_s = max([end.in_s, *(outlooks.of(host).left_s + lost_s for host, lost_s in hosts_lost_s.items())])
+    awake_s = hosts_end_s - end.in_s + _outlasts_s(own_end, End(hosts_end_s, end.spread_s), outlook.heed)
+    taken_gpu_s = lost_gpu_s = sum(lost_s * host.job.gpus for host, lost_s in hosts_lost_s.items())
+    extra_j = 0.0
     for slots, fit in picks:
-        if fit is None:
-            taken += len(slots) * (1 + BEST_FIT * (free - len(slots)))
-        else:
-            taken += len(slots) * BUSY_BONUS * (1 - fit.load)
-            lost += (1 - 1 / fit.slowdown) * (len(slots) + sum(host.job.gpus for host in fit.hosts))
-    alpha = outlooks.rules.alpha
-    nodes = (1 - GPU_WEIGHT) * (not end.in_s) + GPU_WEIGHT * (taken + lost) / node.gpu_count
-    return (alpha * nodes + (1 - alpha) * lost / node.gpu_count) * static_w(node) * outlook.left_s
+        hosts_end = last_end(fit.hosts if fit else (), outlooks)
+        taken_gpu_s += len(slots) * _outlasts_s(own_end, hosts_end, outlook.heed)
+        lost_gpu_s += len(slots) * own_lost_s
+        extra_j += len(slots) * fit.extra_w * min(own_end.in_s, hosts_end.in_s) if fit else 0.0
+    time_j = lost_gpu_s * static_w(node) / node.gpu_count
+    return _energy_j(node, awake_s, taken_gpu_s, rules) + rules.alpha * extra_j + (1 - rules.alpha) * time_j
+
+
+def _energy_j(node: Node, awake_s: float, taken_gpu_s: float, rules: Rules) -> float:
+    return rules.alpha * static_w(node) * ((1 - GPU_WEIGHT) * awake_s + GPU_WEIGHT * taken_gpu_s / node.gpu_count)
+
+
+def _waste(load: float, crowding: float) -> float:
+    return min(IDLE_HOST * (1 - load) ** 3 + CROWDING * crowding, MOST_WASTE)
 
 
 def _lost_s(left_s: float, picks: Sequence[Pick], outlooks: Outlooks) -> tuple[float, dict[Tenant, float]]:
@@ -106,10 +109,14 @@ def _lost_s(left_s: float, picks: Sequence[Pick], outlooks: Outlooks) -> tuple[f
     return own_s, hosts_s
 
 
-def _outlasts_s(one: End, other: End) -> float:
+def _outlasts_s(one: End, other: End, heed: float) -> float:
     """By how much `one` is expected to end after `other`, counting as nothing the cases where it ends before."""
     if not other.in_s:
         return one.in_s
     gap_s = one.in_s - other.in_s
     blur_s = min(0.8 * math.hypot(one.spread_s, other.spread_s), math.sqrt(one.in_s * other.in_s) / 2)
-    return (gap_s + math.hypot(gap_s, blur_s)) / 2
+    outlasts_s = (gap_s + math.hypot(gap_s, blur_s)) / 2
+    if heed in (0, 1) or not one.in_s:
+        return heed * outlasts_s
+    # Company that is about to end is hardly company at all, whatever the job can do afterwards.
+    return outlasts_s * (heed + (1 - heed) * min(outlasts_s / one.in_s, 1.0) ** 8)

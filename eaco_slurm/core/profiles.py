@@ -9,7 +9,7 @@ from eaco_slurm.core.model import Signature
 
 RUNS_KEPT = 8
 USUAL_READINGS = 16  # behind a run that does not say
-MOST_READINGS = 100  # that the past can weigh, since no two runs are quite alike
+MOST_READINGS = 300  # that the past can weigh, since no two runs are quite alike
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +55,10 @@ class Profiles:
 
 
 def _least_telling(runs: dict[Hashable, Run]) -> Hashable:
-    """The oldest run that holds neither the highest peak nor the best measure of the workload alone."""
+    """The oldest run that neither holds the highest peak nor is among the best measured."""
     highest = max(reversed(runs), key=lambda source: runs[source].peak_memory_mib or 0)
-    best = max(reversed(runs), key=lambda source: min(_readings(runs[source]), MOST_READINGS))
-    return next(source for source in runs if source not in (highest, best))
+    best = sorted(runs, key=lambda source: _readings(runs[source]))[-RUNS_KEPT // 2 :]
+    return next(source for source in runs if source != highest and source not in best)
 
 
 def _profile(runs: list[Run], gpus: int, model: str) -> Profile | None:

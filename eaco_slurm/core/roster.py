@@ -96,7 +96,7 @@ class Roster:
         tenant.settle(min(now_s, running.start_s) if tenant.running is None else now_s)
         tenant.running = running
         if running.paused != tenant.paused:
-            ledger.paused_s = now_s if running.paused else None
+            ledger.paused_s, tenant.resuming = now_s if running.paused else None, False
         ledger.evicted = running.leaving
         self._present[job.id] = tenant
         if job.checkpoints_on_request:
@@ -108,6 +108,7 @@ class Roster:
     def _open_try(self, tenant: Tenant, running: Running) -> None:
         node = self.floor.nodes.get(running.gpus[0].node) if running.gpus else None
         order = self._placed.pop(running.job.id, None) or next(self._order)
+        tenant.moved_off = ()
         tenant.ledger.open_try(running.start_s, order, node.model if node else "")
         if not running.job.restartable:
             # It was never admitted as a guest, even if Slurm happened to start its guest a moment sooner.

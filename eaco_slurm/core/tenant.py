@@ -56,6 +56,8 @@ class Tenant:
         self.profile: Profile | None = None
         self.review_s = -math.inf  # when the guard must look at it next
         self.dismissed_s = -math.inf  # when its restart was last asked for
+        self.moved_off: tuple[str, ...] = ()  # the nodes that it left to save energy
+        self.resuming = False  # it may be running again, though no snapshot has shown that yet
         self.checkpointed_s = -math.inf
         self.move_review_s = -math.inf
         self.surprised = False  # its last reading cost it clearly more than the ledger had assumed
@@ -132,6 +134,8 @@ class Tenant:
         self._stints = {ids: stint for ids, stint in self._stints.items() if ids <= present}
         if company != self._company:
             self._company, self._company_since_s = company, now_s
+            if not company:
+                self.move_review_s = now_s
         self.stint = self._stints.setdefault(company, Stint(predicted))
         self.slowdown = self.stint.slowdown() if company else ALONE
         self._had_company |= bool(company)
@@ -156,7 +160,7 @@ class Tenant:
             ledger.memory.add(reading.memory_mib, time_s)
         if self._is_warm(time_s) and not self._was_paused:
             unmixed = self._company_since_s <= since_s
-            if self._had_company:
+            if self._had_company or (self.neighbours and any(other.resuming for other in self.neighbours)):
                 self._observe_shared(reading, time_s - since_s, unmixed)
             elif unmixed:
                 self._observe_alone(reading)
@@ -248,4 +252,5 @@ def _solo(own: Level, before: float | None, weight: int) -> Estimate | None:
     error = own.relative_error
     if not before or weight <= own.count or abs(before / own.mean - 1) > 3 * error:
         return Estimate(own.mean, error)
+    # The history already holds most of the job's own readings.
     return Estimate(before, NOISE / math.sqrt(weight))

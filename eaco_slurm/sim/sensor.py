@@ -10,7 +10,7 @@ from eaco_slurm.sim.world import Life
 NOISE = 0.03
 # While nothing changes the readings thin out. A policy is told less than a real agent would tell it, never more,
 # and a run takes a tenth of the time.
-READINGS_PER_STEP = {True: 6, False: 20}  # in company and alone; then the gap doubles
+READINGS_PER_STEP = {True: 6, False: 30}  # in company and alone; then the gap grows
 STEPS = {True: 4, False: 6}
 
 
@@ -44,5 +44,5 @@ class Sensor:
 
     def next_tick(self, tick: int) -> int:
         shared = self._life.shared
-        gap = 1 << min(self._steady[shared] // READINGS_PER_STEP[shared], STEPS[shared])
+        gap = 1 << min(self._steady[shared] // READINGS_PER_STEP[shared] * (1 if shared else 2), STEPS[shared])
         return (tick // gap + 1) * gap

@@ -1,0 +1,68 @@
+"""Results as rows for JSON and as tables for people, each against the `fifo` baseline."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from eaco_slurm.sim.replay import Replay
+from eaco_slurm.sim.results import Result, saved_pct
+
+Row = dict[str, Any]
+POLICY_COLUMNS = {
+    "policy": ("policy", "{}"),
+    "energy_kwh": ("energy", "{:,.1f} kWh"),
+    "energy_saved_pct": ("saved", "{:z.1f}%"),
+    "runtime_increase_pct": ("runtime", "{:+z.1f}%"),
+    "total_time_saved_pct": ("total time saved", "{:z.1f}%"),
+    "over_budget_jobs": ("over budget", "{}"),
+    "evictions": ("restarts", "{}"),
+}
+REPLAY_COLUMNS = {
+    "mix": ("mix", "{}"),
+    "policy": ("policy", "{}"),
+    "energy_kwh": ("nodes sleep", "{:,.1f} kWh"),
+    "energy_saved_pct": ("saved", "{:z.1f}%"),
+    "idling_energy_kwh": ("nodes idle", "{:,.1f} kWh"),
+    "idling_energy_saved_pct": ("saved", "{:z.1f}%"),
+    "runtime_increase_pct": ("runtime", "{:+z.1f}%"),
+    "over_budget_jobs": ("over budget", "{}"),
+}
+
+
+def row_of(result: Result, reference: Result) -> Row:
+    own, base = result.figures, reference.figures
+    figures = asdict(own) | {
+        "energy_saved_pct": saved_pct(own.energy_kwh, base.energy_kwh),
+        "total_time_saved_pct": saved_pct(own.mean_total_time_s, base.mean_total_time_s),
+    }
+    return {"policy": result.policy} | {key: round(value, 3) + 0 for key, value in figures.items()}
+
+
+def replay_row(replay: Replay, reference: Replay) -> Row:
+    return {
+        "mix": replay.mix,
+        **row_of(replay.result, reference.result),
+        "idling_energy_kwh": round(replay.idling_kwh, 3),
+        "idling_energy_saved_pct": round(saved_pct(replay.idling_kwh, reference.idling_kwh), 3),
+    }
+
+
+def cells_of(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> list[list[str]]:
+    """The header, then each row."""
+    body = [[form.format(row[key]) for key, (_, form) in columns.items()] for row in rows]
+    return [[title for title, _ in columns.values()], *body]
+
+
+def table(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> str:
+    cells = cells_of(rows, columns)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligns = ["<" if form == "{}" and isinstance(rows[0][key], str) else ">" for key, (_, form) in columns.items()]
+    return "\n".join(
+        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths, strict=True))
+        for line in cells
+    )
+
+
+def saving_range(rows: Sequence[Row], policy: str, key: str) -> str:
+    values = [row[key] for row in rows if row["policy"] == policy]
+    return f"{min(values):z.1f}% to {max(values):z.1f}%"
