@@ -3,6 +3,7 @@
 import codecs
 import math
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
@@ -14,13 +15,15 @@ from eaco_slurm.errors import EacoError
 
 DEFAULT_PATH = "/etc/eaco/eaco.toml"
 T = TypeVar("T")
+_MAX_NUMBER = 1e15
+_HOST = {"pattern": r"[\w.*-]+|\[?[\w.%]*(:[\w.%]*){2,}\]?", "wanted": "a host's name or address, with no port"}
 
 
 @dataclass(frozen=True)
 class Daemon:
-    host: str = "localhost"
+    host: str = field(default="localhost", metadata=_HOST)
     port: int = within(6830, 1, 65535)
-    listen: str = "0.0.0.0"
+    listen: str = field(default="0.0.0.0", metadata=_HOST)
     database: str = "sqlite:////var/lib/eaco/history.db"
     munge_socket: str = ""
     admins: tuple[str, ...] = ()
@@ -31,6 +34,7 @@ class Daemon:
     stale_s: float = within(60.0, 1)
     checkpoint_wait_s: float = within(300.0, 1)
     updates_per_s: float = within(20.0, 1)
+    metrics: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,9 @@ class Agent:
 class Energy:
     node_base_w: float = within(340.0, 0, 100_000)
     gpu_idle_w: float = within(45.0, 0, 2000)
+    price_per_kwh: float | None = within(None, 0, 1e6)
+    currency: str = ""
+    co2_g_per_kwh: float | None = within(None, 0, 5000)
 
 
 @dataclass(frozen=True)
@@ -73,20 +80,31 @@ def load(path: str | None = None) -> Settings:
     named = path or os.environ.get("EACO_CONFIG")
     file = Path(named or DEFAULT_PATH)
     try:
-        return _build(Settings, tomllib.loads(_decode(file.read_bytes())), "")
+        return _build(Settings, _parse(_decode(file.read_bytes())), "")
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not named:
             return Settings()
         raise EacoError(f"cannot read the settings file {file}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise EacoError(f"{file} is not valid TOML: {error}") from error
+    except UnicodeError as error:
+        raise EacoError(f"{file} is not UTF-8 text; save it as that") from error
     except EacoError as error:
         raise EacoError(f"{file}: {error}") from error
 
 
 def _decode(raw: bytes) -> str:
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    # Text copied from a web page has spaces that do not break, and no setting wants one.
+    return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise EacoError(f"{line.strip()[:60]!a} is not valid TOML: {error}") from error
 
 
 def _build(kind: type[T], table: Mapping[str, Any], prefix: str) -> T:
@@ -119,14 +137,17 @@ def _checked(name: str, value: Any, item: Field[Any]) -> Any:
         value = value.lower() if isinstance(value, str) else value
         wanted, valid = "one of " + ", ".join(choices), value in choices
     elif isinstance(item.default, str):
-        wanted, valid = "a string", isinstance(value, str)
+        wanted = item.metadata.get("wanted", "a string of printable characters")
+        pattern = item.metadata.get("pattern", ".*")
+        valid = isinstance(value, str) and value.isprintable() and bool(re.fullmatch(pattern, value))
     else:
         least, most = item.metadata["least"], item.metadata["most"]
         whole = isinstance(item.default, int)
         wanted = "a whole number " if whole else "a number "
         wanted += f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-        valid = type(value) in ((int,) if whole else (int, float)) and least <= value <= most and value != math.inf
+        valid = type(value) in ((int,) if whole else (int, float)) and least <= value <= min(most, _MAX_NUMBER)
     if not valid:
+        wanted += ", without quotes" * (isinstance(value, str) and not isinstance(item.default, str | tuple))
         raise EacoError(f"{name} must be {wanted}, not {value!r}")
     return value
 

@@ -1,0 +1,105 @@
+from dataclasses import fields
+
+import pytest
+
+from eaco_slurm import settings
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Settings
+
+CLEAN = '[daemon]\nhost = "controller"\npoll_s = 2.5\n\n[sharing]\nscope = "user"\n\n[energy]\ncurrency = "€"\n'
+SETTINGS = {
+    f"{table.name}.{item.name}": item for table in fields(Settings) for item in fields(getattr(Settings(), table.name))
+}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        (tmp_path / "eaco.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return settings.load(str(tmp_path / "eaco.toml"))
+
+    return load
+
+
+def refusal(load, content):
+    with pytest.raises(EacoError) as caught:
+        load(content)
+    assert str(caught.value).isprintable()
+    assert "eaco.toml" in str(caught.value)
+    return str(caught.value)
+
+
+def wrong_values(item):
+    yield from ("{}", "[1]", "2026-03-01")
+    if "least" in item.metadata:
+        yield from ("true", '"1"', "nan", "inf", "9" * 400, item.metadata["least"] - 1, item.metadata["most"] + 1)
+        yield from [item.metadata["least"] + 0.5] * isinstance(item.default, int)
+    else:
+        yield from ("1", r'"a\nb"', r'"\u0000"')
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_wrong_value_is_refused_by_name(load, name):
+    for value in wrong_values(SETTINGS[name]):
+        assert f"{name} must be" in refusal(load, f"{name} = {value}")
+
+
+def test_the_ends_of_every_range_are_allowed(load):
+    for name, item in SETTINGS.items():
+        for end in {item.metadata.get("least"), item.metadata.get("most")} - {None, float("inf")}:
+            assert getattr(getattr(load(f"{name} = {end}"), name.partition(".")[0]), item.name) == end
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[daemon]\nprot = 1", "'daemon.prot'; did you mean port under [daemon]?"),
+        ("[deamon]", "did you mean [daemon]?"),
+        ("grace_s = 1", "did you mean grace_s under [policy]?"),
+        ("daemon = 1", "daemon must be a table"),
+        ("[daemon]\nport = 1\nPORT = 2", "daemon.port is set twice"),
+        ("[daemon]\nport = 1\nport = 2\n", "'port = 2' is not valid TOML"),
+        ('daemon.port = "6830"', "without quotes"),
+        ('daemon.host = ""', "daemon.host must be a host's name"),
+        ('daemon.host = "controller:6830"', "with no port"),
+        ('sharing.scope = "all"', "one of user, account, everyone"),
+        ("My settings\n[daemon]", "'My settings' is not valid TOML"),
+        ("[daemon]\npoll_s = 2,5\n", "'poll_s = 2,5' is not valid TOML"),
+        ("[daemon]\nhost = \u201ca\u201d", r"\u201ca\u201d' is not valid TOML"),
+        ('daemon.host = "a', "not valid TOML"),
+        pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
+        ('energy.currency = "£"'.encode("latin-1"), "not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named(load, content, cause):
+    assert cause in refusal(load, content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0"),
+        CLEAN.replace("[daemon]", "[Daemon]").replace("poll_s", "Poll-S").replace("user", "USER"),
+    ],
+    ids=["byte-order mark", "UTF-16", "CRLF", "CR", "no-break spaces", "letter case"],
+)
+def test_a_file_as_people_save_it(load, content):
+    assert load(content) == load(CLEAN) != Settings()
+
+
+@pytest.mark.parametrize("host", ["ctl-1.example.org", "10.0.0.1", "::1", "[::]", "fe80::1%eth0", "*"])
+def test_names_and_addresses(load, host):
+    assert load(f'daemon.listen = "{host}"').daemon.listen == host
+
+
+def test_only_the_default_file_may_be_absent(monkeypatch, tmp_path):
+    monkeypatch.setattr(settings, "DEFAULT_PATH", str(tmp_path / "default.toml"))
+    monkeypatch.delenv("EACO_CONFIG", raising=False)
+    assert settings.load() == Settings()
+    monkeypatch.setenv("EACO_CONFIG", str(tmp_path / "named.toml"))
+    with pytest.raises(EacoError, match=r"cannot read the settings file .*named\.toml"):
+        settings.load()
