@@ -1,38 +1,91 @@
 """`eaco report`."""
 
-import json
+from collections.abc import Iterator
 from datetime import datetime
-from urllib.parse import urlencode
+from itertools import chain
+from pathlib import Path
 
 import click
 
 from eaco_slurm import settings
-from eaco_slurm.api import client
+from eaco_slurm.errors import EacoError
+from eaco_slurm.report import jobs as by_job
+from eaco_slurm.report.source import Source
+from eaco_slurm.report.totals import NAMES, PERIODS
 
 _TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S"])
+_FORMATS = ("table", "csv", "json", "html")
 
 
 @click.command()
 @click.argument("jobs", nargs=-1)
+@click.option("--by", type=click.Choice(["job", *NAMES, *PERIODS], False), default="job", help="What a row is.")
 @click.option("--user", help="Only this user's jobs. Anyone but an admin sees only their own.")
+@click.option("--account", help="Only this account's jobs.")
 @click.option("--since", type=_TIME, metavar="TIME", help="Jobs that ran after this local time: 2026-03-01[T08:00].")
 @click.option("--until", type=_TIME, metavar="TIME", help="Jobs that started before this local time.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--over-budget", is_flag=True, help="Only the jobs that took longer than their budget.")
+@click.option("--format", "form", type=click.Choice(_FORMATS, False), help="By default, the file's suffix, or table.")
+@click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, allow_dash=True), default="-", help="Write to this file."
+)
 def report(
-    jobs: tuple[str, ...], user: str | None, since: datetime | None, until: datetime | None, as_json: bool
+    jobs: tuple[str, ...],
+    by: str,
+    user: str | None,
+    account: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    over_budget: bool,
+    form: str | None,
+    as_json: bool,
+    output: str,
 ) -> None:
-    """Show the energy and runtime of each job, or of JOBS.
+    """Show the energy, slowdown and cost of jobs, or of JOBS.
+
+    The page, and the reports by user, account and period, also show the awake nodes and what sharing saved.
 
     \b
     Examples:
       eaco report --since 2026-03-01
       eaco report 4711 4712_3 --json
+      eaco report --by account --format csv
+      eaco report --by week -o report.html
     """
-    from eaco_slurm.report import energy  # pandas would slow down `eaco --help`
+    if as_json and form not in (None, "json"):
+        raise click.UsageError(f"--json contradicts --format {form}")
+    if since and until and since >= until:
+        raise click.UsageError("--since must be before --until")
+    suffix = Path(output).suffix[1:].lower()
+    form = "json" if as_json else form or (suffix if suffix in _FORMATS else "table")
+    ids = tuple(job for listed in jobs for job in listed.split(","))
+    source = Source(settings.load().daemon, ids, user, account, _seconds(since), _seconds(until), over_budget)
+    _write(_parts(source, by, form), output)
 
-    chosen = {"user": user, "since_s": since and since.timestamp(), "until_s": until and until.timestamp()}
-    query = [(name, value) for name, value in chosen.items() if value is not None]
-    query += [("job", job) for listed in jobs for job in listed.split(",")]
-    target = f"/v1/jobs?{urlencode(query, errors='replace')}".removesuffix("?")
-    table = energy.read(client.fetch(settings.load().daemon, target, timeout_s=600))
-    click.echo(json.dumps(energy.as_json(table), indent=2) if as_json else energy.as_text(table))
+
+def _write(parts: Iterator[bytes], output: str) -> None:
+    first = next(parts)  # so that a refusal leaves an older file as it is
+    try:
+        with click.open_file(output, "wb") as file:
+            file.writelines(chain([first], parts))
+            file.flush()
+    except BrokenPipeError:
+        raise  # `| head` has had enough, and click ends quietly
+    except OSError as error:
+        raise EacoError(f"cannot write the report to {output}: {error.strerror}") from error
+
+
+def _seconds(time: datetime | None) -> float | None:
+    return None if time is None else max(time, datetime(1970, 1, 2)).timestamp()
+
+
+def _parts(source: Source, by: str, form: str) -> Iterator[bytes]:
+    if by == "job" and form != "html":
+        return {"table": by_job.as_table, "csv": by_job.as_csv, "json": by_job.as_json}[form](source)
+    from eaco_slurm.report import groups, page  # pandas would slow down `eaco --help`
+
+    if form == "html":
+        return page.as_html(source, by)
+    grouped = groups.Groups(source, by)
+    return {"table": grouped.as_table, "csv": grouped.as_csv, "json": grouped.as_json}[form]()

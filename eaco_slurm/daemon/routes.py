@@ -1,8 +1,5 @@
-"""The HTTP API. Every call is signed with MUNGE, which says who the caller is."""
+"""The HTTP API. Every call under /v1 is signed with MUNGE, which says who the caller is."""
 
-import json
-import os
-import pwd
 import threading
 import time
 from collections.abc import Callable
@@ -10,17 +7,20 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from flask import Flask, Response, abort, g, request
+from flask import Flask, abort, request
 from werkzeug.exceptions import HTTPException
 
-from eaco_slurm.api import munge
 from eaco_slurm.api.client import MAX_REQUEST_BYTES
 from eaco_slurm.api.marker import MAX_SLOWDOWN
 from eaco_slurm.api.samples import Batch
 from eaco_slurm.core.lessons import Run
 from eaco_slurm.core.model import Signature
 from eaco_slurm.daemon.alarm import Alarm
+from eaco_slurm.daemon.callers import authenticate, caller
+from eaco_slurm.daemon.history_routes import HistoryRoutes
 from eaco_slurm.daemon.loop import PAUSED, Loop
+from eaco_slurm.daemon.metrics import Metrics
+from eaco_slurm.daemon.profile_route import add_profile
 from eaco_slurm.daemon.scene import Scene
 from eaco_slurm.daemon.status import status
 from eaco_slurm.errors import EacoError
@@ -62,79 +62,46 @@ class Routes:
     def __init__(self, loop: Loop, alarm: Alarm, instance: str) -> None:
         self._loop, self._alarm, self._settings = loop, alarm, loop.settings.daemon
         self._epilogs = threading.Semaphore(MAX_EPILOGS_WAITING)
-        self.app = app = Flask(__name__)
+        self.app = app = Flask(__name__, static_folder=None)
         app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
-        app.before_request(self._authenticate)
+        app.before_request(self._admit)
         app.register_error_handler(HTTPException, _refusal)
         app.register_error_handler(EacoError, lambda error: ({"error": str(error)}, 503))
         table: list[tuple[str, str, Callable[[], Any]]] = [
             ("GET", "instance", lambda: {"instance": instance}),
             ("GET", "status", self._status),
-            ("GET", "jobs", self._jobs),
-            ("GET", "decisions", self._decisions),
+            *(("GET", name, view) for name, view in HistoryRoutes(loop).views.items()),
             ("POST", "forecast", self._forecast),
             ("POST", "samples", self._samples),
             ("POST", "job-ended", self._job_ended),
             ("POST", "pause", lambda: self._set_paused(True)),
             ("POST", "resume", lambda: self._set_paused(False)),
             ("POST", "runs", self._import_runs),
+            ("POST", "profile", self._import_profile),
         ]
         for method, name, view in table:
             app.add_url_rule(f"/v1/{name}", name, view, methods=[method])
+        app.add_url_rule("/metrics", "metrics", Metrics(loop).view)
 
-    def _authenticate(self) -> None:
-        scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
-        if scheme != "MUNGE":
-            abort(401, "the call has no MUNGE credential")
-        target = request.full_path.removesuffix("?")
-        try:
-            g.uid = munge.verify(credential, request.method, target, request.get_data(), self._settings.munge_socket)
-        except munge.MungeError as error:
-            abort(401, str(error))
-        try:
-            g.user = pwd.getpwuid(g.uid).pw_name
-        except KeyError:
-            g.user = str(g.uid)
-
-    def _is_admin(self) -> bool:
-        return g.uid in (0, os.getuid()) or g.user in self._settings.admins
-
-    def _require(self, allowed: bool, who: str) -> None:
-        if not allowed:
-            abort(403, f"only {who} may do this, and {g.user} is not one")
+    def _admit(self) -> None:
+        if request.endpoint != "metrics":  # Prometheus cannot sign with MUNGE
+            authenticate(self._settings)
 
     def _scene(self) -> Scene:
         return self._loop.scene or abort(503, "it has not been able to read Slurm yet")
 
     def _status(self) -> dict[str, Any]:
-        return status(self._loop, self._scene(), None if self._is_admin() else g.user, time.time())
-
-    def _selection(self) -> queries.Selection:
-        user = request.args.get("user")
-        if not self._is_admin():
-            self._require(user in (None, g.user), "an admin")
-            user = g.user
-        times = (request.args.get(name, type=float) for name in ("since_s", "until_s"))
-        return queries.Selection(user, request.args.getlist("job"), *times)
-
-    def _jobs(self) -> Response:
-        return Response(queries.jobs_csv(self._loop.database, self._selection()), mimetype="text/csv")
-
-    def _decisions(self) -> list[dict[str, Any]]:
-        selection = self._selection()
-        if not selection.jobs:
-            abort(400, "name a job")
-        return [
-            {"job": row.job, "time_s": row.time_s, "action": row.action, "reason": row.reason, **json.loads(row.detail)}
-            for row in queries.decisions(self._loop.database, selection)
-        ]
+        return status(self._loop, self._scene(), caller().confined_to, time.time())
 
     def _forecast(self) -> dict[str, Any]:
         loop, question, scene = self._loop, _message(Question), self._scene()
         if time.time() - scene.world.now_s > self._settings.stale_s + self._settings.poll_s:
             abort(503, "it cannot read Slurm")
         self._alarm.hurry()
-        signature, answer = Signature(g.user, question.exact, question.workload, telling_name(question.name)), None
+        signature, answer = (
+            Signature(caller().user, question.exact, question.workload, telling_name(question.name)),
+            None,
+        )
         # A job is marked with or without a forecast, so a submission does not wait for a long decision.
         if loop.policy_lock.acquire(timeout=loop.settings.submit.timeout_s / 3):
             try:
@@ -149,11 +116,11 @@ class Routes:
         return {"forecast": answer, "acting": not why_not, "why_not": why_not, "truncates_logs": truncates}
 
     def _samples(self) -> dict[str, int]:
-        self._require(g.user in self._settings.agent_users, "an agent (daemon.agent_users)")
+        caller().require(caller().is_agent, "an agent (daemon.agent_users)")
         return {"dropped": self._loop.inbox.put(_message(Batch), time.time())}
 
     def _job_ended(self) -> dict[str, Any]:
-        self._require(self._is_admin() or g.user in self._settings.agent_users, "an epilog")
+        caller().require(caller().is_admin or caller().is_agent, "an epilog")
         may_wait = self._epilogs.acquire(blocking=False)
         self._alarm.run_now(EPILOG_WAIT_S * may_wait)
         if may_wait:
@@ -162,7 +129,7 @@ class Routes:
         return {}
 
     def _set_paused(self, paused: bool) -> dict[str, Any]:
-        self._require(self._is_admin(), "an admin")
+        caller().require(caller().is_admin, "an admin")
         self._loop.paused = paused  # at once, even if the database is away
         try:
             self._loop.database.write([SwitchRow(name=PAUSED, is_on=paused)])
@@ -170,8 +137,14 @@ class Routes:
             abort(409, f"the order holds now, but will not outlast a restart of the daemon: {error}")
         return {"why_not": self._loop.why_not_placing}
 
+    def _import_profile(self) -> dict[str, Any]:
+        try:
+            return add_profile(self._loop, caller().user, caller().is_admin, request.get_data())
+        except ValueError as error:
+            abort(400, str(error))
+
     def _import_runs(self) -> dict[str, int]:
-        self._require(self._is_admin(), "an admin")
+        caller().require(caller().is_admin, "an admin")
         loop, rows = self._loop, {}
         for past in _message(list[PastRun]):
             signature = Signature(past.user, "", "", telling_name(past.name))

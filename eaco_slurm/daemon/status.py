@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import msgspec
+
+from eaco_slurm.core.ledger import Ledger
 from eaco_slurm.core.model import Gpu
 from eaco_slurm.daemon.loop import Loop
 from eaco_slurm.daemon.scene import Holder, Scene
+from eaco_slurm.history.tables import JobRow
 
 
 def status(loop: Loop, scene: Scene, user: str | None, now_s: float) -> dict[str, Any]:
@@ -18,6 +22,12 @@ def status(loop: Loop, scene: Scene, user: str | None, now_s: float) -> dict[str
         "dropped_readings": loop.inbox.dropped + loop.meter.impossible,
         "gpus": [_gpu(loop, scene, gpu, user) for gpu in gpus],
     }
+
+
+def slack_s(row: JobRow | None) -> float | None:
+    """None for a job that has no budget, or has ended."""
+    ledger = row.ledger if row and row.max_slowdown else None
+    return msgspec.json.decode(ledger, type=Ledger).slack_s if ledger else None
 
 
 def _gpu(loop: Loop, scene: Scene, gpu: Gpu, user: str | None) -> dict[str, Any]:
@@ -44,5 +54,11 @@ def _role(holder: Holder, residents: list[Holder]) -> str:
 def _job(loop: Loop, holder: Holder, role: str, user: str | None) -> dict[str, Any]:
     job, row = holder.job, loop.register.row_of(holder.job)
     state = "paused" if job.is_paused else "starting" if job.is_waiting else "running"
-    private = {"job": job.id, "user": job.user, "name": job.name, "slowdown": row and row.slowdown}
+    private = {
+        "job": job.id,
+        "user": job.user,
+        "name": job.name,
+        "slowdown": row and row.slowdown,
+        "slack_s": slack_s(row),
+    }
     return {"role": role, "state": state, **(private if user in (None, job.user) else dict.fromkeys(private))}

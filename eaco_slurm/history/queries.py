@@ -1,7 +1,5 @@
-"""Everything that is read from the database."""
+"""Reads lessons, decisions and what a starting daemon needs."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,11 +12,6 @@ from eaco_slurm.history.tables import CompanyRow, DecisionRow, GpuRow, JobRow, L
 
 MAX_LESSONS = 200_000  # the latest, which the policy learns at start
 _LESSONS: dict[str, type[Run | Outcome]] = {"run": Run, "outcome": Outcome}
-_REPORTED = (
-    *("job", "user", "account", "partition", "name", "tag", "state", "gpus", "nodes", "restarts", "submit_s"),
-    *("start_s", "end_s", "shared_s", "max_slowdown", "predicted_slowdown", "slowdown", "gpu_energy_j"),
-    *("idle_energy_j", "base_energy_j", "metered_s", "estimated", "util_pct", "peak_memory_mib"),
-)
 
 
 @dataclass(frozen=True)
@@ -37,12 +30,26 @@ class Selection:
     jobs: Sequence[str] = ()  # an array's id selects its tasks
     since_s: float | None = None  # jobs that ended, or still run, after this
     until_s: float | None = None  # jobs that started before this
+    account: str | None = None
+    over_budget: bool = False
 
     def of_jobs(self, table: type[JobRow | DecisionRow]) -> ColumnElement[bool]:
-        # A range, unlike LIKE, can use the index.
-        tasks = (and_(table.job >= f"{job}_0", table.job <= f"{job}_{'9' * 10}") for job in self.jobs)
+        # Only the range can use the index, and only LIKE is exact where the collation skips punctuation.
+        tasks = (
+            and_(table.job.between(f"{job}_0", f"{job}_{'9' * 10}"), table.job.startswith(f"{job}_", autoescape=True))
+            for job in self.jobs
+        )
         wanted = or_(table.job.in_(self.jobs), *tasks) if self.jobs else true()
         return and_(wanted, true() if self.user is None else table.user == self.user)
+
+    def of_rows(self) -> ColumnElement[bool]:
+        return and_(
+            self.of_jobs(JobRow),
+            true() if self.account is None else JobRow.account == self.account,
+            # Not by the index of ends, which a page of jobs needs for its own range.
+            true() if self.since_s is None else func.coalesce(JobRow.end_s, self.since_s) >= self.since_s,
+            true() if self.until_s is None else JobRow.start_s < self.until_s,
+        )
 
 
 def recent(database: Database, since_s: float) -> Recent:
@@ -79,30 +86,15 @@ def switch(database: Database, name: str) -> bool:
         return bool(session.scalar(select(SwitchRow.is_on).where(SwitchRow.name == name)))
 
 
-def jobs_csv(database: Database, selection: Selection) -> bytes:
-    """The selected jobs with a header line, oldest first. CSV is the cheapest way to get a million rows to pandas."""
-    other = JobRow.__table__.alias()
-    company = (
-        select(func.aggregate_strings(other.c.job, " "))
-        .join_from(CompanyRow, other, other.c.key == CompanyRow.other_key)
-        .where(CompanyRow.key == JobRow.key, true() if selection.user is None else other.c.user == selection.user)
-    )
-    query = select(*(JobRow.__table__.c[name] for name in _REPORTED), company.scalar_subquery())
-    query = query.where(selection.of_jobs(JobRow)).order_by(JobRow.start_s, JobRow.raw_id)
-    if selection.since_s is not None:
-        query = query.where(or_(JobRow.end_s.is_(None), JobRow.end_s >= selection.since_s))
-    if selection.until_s is not None:
-        query = query.where(JobRow.start_s < selection.until_s)
-    output = io.StringIO()
-    writer = csv.writer(output)
-    writer.writerow([*_REPORTED, "shared_with"])
-    with database.session() as session:
-        writer.writerows(session.connection().execute(query.execution_options(yield_per=10_000)))
-    return output.getvalue().encode()
-
-
 def decisions(database: Database, selection: Selection) -> Sequence[DecisionRow]:
     """Oldest first."""
     with database.session() as session:
         query = select(DecisionRow).where(selection.of_jobs(DecisionRow)).order_by(DecisionRow.time_s)
         return session.scalars(query).all()
+
+
+def decisions_under(database: Database, ids: Sequence[str], user: str | None) -> Sequence[DecisionRow]:
+    """Oldest first. Here an array's id stands for its common record alone."""
+    query = select(DecisionRow).where(DecisionRow.job.in_(ids), Selection(user).of_jobs(DecisionRow))
+    with database.session() as session:
+        return session.scalars(query.order_by(DecisionRow.time_s)).all()

@@ -1,1 +1,1 @@
-"""What people read: tables of GPUs and of jobs."""
+"""What people read: the status, the story of a job, and reports as tables, CSV, JSON or a page."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eaco_slurm.report.text import number, shortened, table
+from eaco_slurm.report.text import counted, duration, number, shortened, table
 
 
 def gpus_text(status: dict[str, Any]) -> str:
@@ -17,19 +17,31 @@ def gpus_text(status: dict[str, Any]) -> str:
         )
         for gpu in status["gpus"]
     )
-    lines = [table(("GPU", "MODEL", "UTIL", "MEMORY", "POWER", "JOBS"), rows, right=("UTIL", "MEMORY", "POWER"))]
+    gpus = table(("GPU", "MODEL", "UTIL", "MEMORY", "POWER", "JOBS"), rows, right=("UTIL", "MEMORY", "POWER"))
+    lines = [_summary(status["gpus"])]  # first, since a watched table may be taller than the terminal
     if status["why_not"]:
         lines.append(f"No new sharing: {status['why_not']}.")
     if status["stale"]:
         lines.append("This is out of date: the daemon cannot read Slurm. Its log says why.")
     if status["dropped_readings"]:
         lines.append(f"Impossible readings dropped since the daemon started: {status['dropped_readings']}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, gpus])
+
+
+def _summary(gpus: list[dict[str, Any]]) -> str:
+    used, shared = (sum(len(gpu["jobs"]) >= least for gpu in gpus) for least in (1, 2))
+    nodes = {gpu["node"]: gpu["awake"] for gpu in gpus}
+    power_w = sum(gpu["power_w"] or 0 for gpu in gpus)
+    awake = f"{sum(nodes.values())} of {counted(len(nodes), 'node')} awake"
+    return f"{used} of {counted(len(gpus), 'GPU')} in use, {shared} shared; {awake}; the GPUs draw {power_w:,.0f} W."
 
 
 def _job(job: dict[str, Any]) -> str:
     who = f"{job['job']} {job['user']} {shortened(job['name'])}" if job["job"] else "another user's job"
-    return f"{who} ({job['role']}{'' if job['state'] == 'running' else ', ' + job['state']})"
+    facts = [job["role"], *[job["state"]] * (job["state"] != "running")]
+    if job["slack_s"] is not None:
+        facts.append(f"slack {duration(job['slack_s'])}")
+    return f"{who} ({', '.join(facts)})"
 
 
 def _remarks(gpu: dict[str, Any]) -> list[str]:

@@ -1,17 +1,31 @@
-"""Plain tables for a terminal."""
+"""Plain tables and quantities for a terminal."""
 
+import time
 from collections.abc import Container, Iterable, Sequence
 
 UNKNOWN = "-"
 
 
+class Columns:
+    """Aligns rows, those named in `right` to the right. A column never narrows, so rows may come in parts."""
+
+    def __init__(self, header: Sequence[str], right: Container[str] = ()) -> None:
+        self._signs = ["" if name in right else "-" for name in header]
+        self._widths = [0] * len(header)
+
+    def lines(self, rows: Sequence[Sequence[str]]) -> str:
+        columns = [_printable_column(column) for column in zip(*rows, strict=True)]
+        self._widths = [max(width, *set(map(len, one))) for width, one in zip(self._widths, columns, strict=True)]
+        layout = "  ".join(f"%{sign}{width}s" for sign, width in zip(self._signs, self._widths, strict=True))
+        return "\n".join([(layout % row).rstrip() for row in zip(*columns, strict=True)])
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Container[str] = ()) -> str:
-    """Columns named in `right` are aligned to the right."""
-    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligns = [str.rjust if name in right else str.ljust for name in header]
-    cells = (zip(aligns, line, widths, strict=True) for line in lines)
-    return "\n".join("  ".join(align(cell, width) for align, cell, width in line).rstrip() for line in cells)
+    return Columns(header, right).lines([header, *rows])
+
+
+def _printable_column(cells: Sequence[str]) -> Sequence[str]:
+    return cells if "".join(cells).isprintable() else [printable(cell) for cell in cells]
 
 
 def printable(text: str) -> str:
@@ -27,6 +41,31 @@ def number(value: float | None, layout: str) -> str:
     return UNKNOWN if value is None or value != value else layout.format(value)
 
 
+def amount(value: float) -> str:
+    """About three digits, and never an exponent."""
+    return f"{value:,.0f}" if abs(value) >= 100 or not value else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def energy_unit(energy_j: float) -> tuple[str, float]:
+    """The unit that suits this much, and its joules."""
+    return ("MWh", 3.6e9) if energy_j >= 3.6e10 else ("kWh", 3.6e6) if energy_j >= 3.6e6 else ("Wh", 3600)
+
+
+def energy(energy_j: float) -> str:
+    unit, unit_j = energy_unit(energy_j)
+    return f"{amount(energy_j / unit_j)} {unit}"
+
+
 def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+    if seconds < 0:
+        return "-" + duration(-seconds)
+    whole = round(seconds)
+    return "%d:%02d:%02d" % (whole // 3600, whole // 60 % 60, whole % 60)  # noqa: UP031 - twice as fast, a million times
+
+
+def moment(time_s: float, layout: str = "%Y-%m-%d %H:%M") -> str:
+    return time.strftime(layout, time.localtime(time_s))

@@ -1,0 +1,125 @@
+"""What the daemon answers about the history. None is unknown, never zero."""
+
+from typing import Any
+
+from msgspec import Raw, Struct, json, structs
+
+JOULES_PER_KWH = 3.6e6
+
+
+class Site(Struct):
+    """The daemon's settings that a report rests on."""
+
+    grace_s: float
+    node_base_w: float
+    price_per_kwh: float | None
+    currency: str
+    co2_g_per_kwh: float | None
+
+    def cost(self, energy_j: float) -> float | None:
+        return None if self.price_per_kwh is None else energy_j / JOULES_PER_KWH * self.price_per_kwh
+
+    def co2_kg(self, energy_j: float) -> float | None:
+        return None if self.co2_g_per_kwh is None else energy_j / JOULES_PER_KWH * self.co2_g_per_kwh / 1000
+
+
+class Job(Struct, array_like=True, gc=False):
+    job: str
+    user: str
+    account: str
+    partition: str
+    name: str
+    tag: str
+    state: str
+    gpus: int
+    nodes: str  # between commas
+    restarts: int
+    submit_s: float
+    start_s: float
+    end_s: float | None
+    runtime_s: float
+    shared_s: float
+    shared_with: str  # between spaces
+    max_slowdown: float | None
+    predicted_slowdown: float | None
+    slowdown: float | None
+    budget_s: float | None
+    over_budget: bool
+    gpu_energy_j: float | None
+    idle_energy_j: float | None
+    base_energy_j: float | None
+    node_energy_j: float | None
+    estimated: bool
+    incomplete: bool
+    util_pct: float | None
+    peak_memory_mib: float | None
+
+
+class Sums(Struct):
+    jobs: int = 0
+    shared_jobs: int = 0
+    over_budget_jobs: int = 0
+    incomplete_jobs: int = 0
+    runtime_s: float = 0
+    gpu_s: float = 0
+    shared_runtime_s: float = 0  # of the jobs that shared…
+    shared_solo_s: float = 0  # …and what they would have taken alone
+    gpu_energy_j: float = 0
+    idle_energy_j: float = 0
+    base_energy_j: float = 0
+    measured_energy_j: float = 0
+
+
+class Page(Struct):
+    fields: tuple[str, ...]
+    jobs: Raw  # a list of `Job`, which each kind of output decodes in the way that is fastest for it
+    total: Sums
+    after_s: float | None  # asks for the next page; None on the last
+
+
+class Slowdowns(Struct):
+    """Counts of the jobs that shared."""
+
+    allowance: list[tuple[int, int]]  # the tenths of its allowed delay that a job used, 10 if over; jobs
+    predictions: list[tuple[int, int, int]]  # predicted and observed slowdown, in hundredths; jobs
+
+
+class NodeHour(Struct, array_like=True):
+    hour_s: int
+    awake_s: float
+    busy_s: float
+    gpu_energy_j: float
+    idle_energy_j: float
+
+
+class NodeSpan(Struct):
+    """From when to when a node has been heard."""
+
+    first_s: float
+    last_s: float
+    gpus: int
+    busy_s: float  # in the time that was asked for
+    has_counter: bool
+    awake: bool | None  # by Slurm's word now; None if Slurm no longer has it
+
+
+class NodeTime(Struct):
+    since_s: float
+    until_s: float
+    hours: list[NodeHour]  # summed over the nodes
+    late: list[NodeHour]  # of one node each: more than an hour, booked at once when its agent came back
+    nodes: list[NodeSpan]
+    solo_gpu_s: float  # the GPU time that all jobs would have needed alone
+
+
+_JOBS = json.Decoder(list[Job], strict=False)  # the databases give flags as 0 and 1
+
+
+def jobs_of(page: Page) -> list[Job]:
+    return _JOBS.decode(page.jobs)
+
+
+def as_object(job: Job) -> dict[str, Any]:
+    values = structs.asdict(job)
+    values["nodes"], values["shared_with"] = job.nodes.split(","), sorted(job.shared_with.split())
+    return values

@@ -1,0 +1,25 @@
+"""`eaco explain`."""
+
+import json
+from urllib.parse import urlencode
+
+import click
+
+from eaco_slurm import settings
+from eaco_slurm.api import client
+from eaco_slurm.report.story import story_text
+
+
+@click.command()
+@click.argument("job")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def explain(job: str, as_json: bool) -> None:
+    """Tell what EaCO predicted, decided, observed and undid for JOB, and why.
+
+    \b
+    Examples:
+      eaco explain 4711
+      eaco explain 4712_3 --json
+    """
+    story = client.call(settings.load().daemon, f"/v1/story?{urlencode({'job': job}, errors='replace')}")
+    click.echo(json.dumps(story, indent=2) if as_json else story_text(story))

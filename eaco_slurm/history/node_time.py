@@ -1,0 +1,57 @@
+"""What the nodes did, hour by hour."""
+
+import math
+from collections.abc import Container, Mapping
+
+from sqlalchemy import and_, case, func, select
+
+from eaco_slurm.api.reports import NodeHour, NodeSpan
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.tables import GpuRow, NodeHourRow
+
+HOUR_S = 3600
+LATE_S = 1.05 * HOUR_S  # an hour's row may hold a little of the hour before, since a sample spans some time
+
+_H = NodeHourRow.__table__.c
+_AMOUNTS = [_H[name] for name in NodeHour.__struct_fields__[1:]]
+
+
+def window(database: Database, since_s: float | None, until_s: float | None, now_s: float) -> tuple[float, float]:
+    """The time asked for, widened to whole hours and cut to what the history can know."""
+    with database.session() as session:
+        first_s = session.scalar(select(func.min(_H.hour_s)))
+    start_s = max(now_s if first_s is None else first_s, (since_s or 0) // HOUR_S * HOUR_S)
+    end_s = now_s if until_s is None else min(math.ceil(until_s / HOUR_S) * HOUR_S, now_s)
+    return min(start_s, end_s), end_s
+
+
+def hours(database: Database, since_s: float, until_s: float) -> list[NodeHour]:
+    query = select(_H.hour_s, *map(func.sum, _AMOUNTS)).where(_H.hour_s >= since_s, _H.hour_s < until_s)
+    with database.session() as session:
+        return [NodeHour(*row) for row in session.execute(query.where(_H.awake_s <= LATE_S).group_by(_H.hour_s))]
+
+
+def late_hours(database: Database, since_s: float) -> list[NodeHour]:
+    query = select(_H.hour_s, *_AMOUNTS).where(_H.hour_s >= since_s, _H.awake_s > LATE_S)
+    with database.session() as session:
+        return [NodeHour(*row) for row in session.execute(query)]
+
+
+def spans(
+    database: Database, since_s: float, until_s: float, in_slurm: Mapping[str, int] | None, asleep: Container[str]
+) -> list[NodeSpan]:
+    """`in_slurm` has each node's number of GPUs, or is None while Slurm cannot be read."""
+    busy_s = func.sum(case((and_(_H.hour_s >= since_s, _H.hour_s < until_s), _H.busy_s), else_=0.0))
+    gpus = select(GpuRow.node, func.max(GpuRow.time_s), func.max(GpuRow.slot) + 1, func.count(GpuRow.counter_j))
+    with database.session() as session:
+        booked = session.execute(select(_H.node, func.min(_H.hour_s), busy_s).group_by(_H.node)).all()
+        heard = {node: rest for node, *rest in session.execute(gpus.group_by(GpuRow.node))}
+    found = []
+    for node, first_s, node_busy_s in booked:
+        if node in heard:
+            last_s, slots, counters = heard[node]
+            awake = node not in asleep if in_slurm is None or node in in_slurm else None
+            found.append(
+                NodeSpan(first_s, last_s, (in_slurm or {}).get(node, int(slots)), node_busy_s, counters > 0, awake)
+            )
+    return found

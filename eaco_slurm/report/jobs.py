@@ -1,0 +1,128 @@
+"""The report by job. It is written page by page, so that its size does not matter."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from eaco_slurm.api.reports import Job, Site, Sums, as_object, jobs_of
+from eaco_slurm.report import spreadsheet, totals, wording
+from eaco_slurm.report.source import Source
+from eaco_slurm.report.text import UNKNOWN, Columns, duration, shortened
+
+_FIELDS = Job.__struct_fields__
+_NAMES = [_FIELDS.index(name) for name in ("user", "account", "partition", "name", "tag")]
+_ENERGY = _FIELDS.index("node_energy_j")
+_NUMBERS_AS_SENT = msgspec.json.Decoder(float_hook=str)  # turning them back into text would take most of the time
+
+
+def as_json(source: Source) -> Iterator[bytes]:
+    site, encoder, sums, opening = source.site, msgspec.json.Encoder(), [], b'{"jobs": [\n'
+    for page in source.pages():
+        sums.append(page.total)
+        if lines := encoder.encode_lines([_priced(job, site) for job in jobs_of(page)]):
+            yield opening + lines[:-1].replace(b"\n", b",\n")
+            opening = b",\n"
+    rest = encoder.encode({"total": totals.figures(totals.added(sums), site), "site": site})
+    yield (b"\n" if opening == b",\n" else opening) + b"], " + rest[1:] + b"\n"
+
+
+def as_csv(source: Source) -> Iterator[bytes]:
+    rates = wording.rates(source.site)
+    header = [[*_FIELDS, *(rate.field for rate in rates)]]
+    for page in source.pages():
+        rows = _NUMBERS_AS_SENT.decode(page.jobs)
+        for index in _NAMES:
+            names = {row[index] for row in rows}
+            if changed := {name: text for name in names if (text := spreadsheet.as_text(name)) != name}:
+                for row in rows:
+                    row[index] = changed.get(row[index], row[index])
+        for rate in rates:
+            for row in rows:
+                row.append(row[_ENERGY] and f"{float(row[_ENERGY]) * rate.per_j:.6g}")
+        yield spreadsheet.lines(chain(header, rows))
+        header = []
+
+
+def as_table(source: Source) -> Iterator[bytes]:
+    site, sums, marks = source.site, [], set()
+    header = table_header(site)
+    columns, rows = Columns(header, right=header[4:-1]), [header]
+    for page in source.pages():
+        jobs = jobs_of(page)
+        sums.append(page.total)
+        marks |= marks_of(jobs)
+        rows += table_rows(jobs, site)
+        if page.after_s is None:
+            total = totals.added(sums)
+            if not total.jobs:
+                yield f"{wording.NO_JOBS}\n".encode()
+                return
+            rows.append(_total_row(total, site))
+        yield (columns.lines(rows) + "\n").encode()
+        rows = []
+    over = [f"! {wording.budgets(total, site)}"] * bool(total.over_budget_jobs)
+    yield "\n".join(["", *table_notes(marks, site), *over, *wording.prices(site), ""]).encode()
+
+
+def table_header(site: Site) -> Sequence[str]:
+    figures = ("GPUS", "RUNTIME", "SLOWDOWN", "BUDGET", "GPU Wh", "NODE Wh", *(r.title for r in wording.rates(site)))
+    return "JOB", "USER", "NAME", "STATE", *figures, "SHARED WITH"
+
+
+def table_rows(jobs: Sequence[Job], site: Site) -> list[Sequence[str]]:
+    factors = [rate.per_j for rate in wording.rates(site)]
+    return [_row(job, factors) for job in jobs]
+
+
+def marks_of(jobs: Sequence[Job]) -> set[str]:
+    return set(map(_mark, jobs))
+
+
+def table_notes(marks: set[str], site: Site) -> list[str]:
+    return [
+        "GPU Wh is measured: the job's share of the energy counters of its nodes' GPUs, the idle ones too.",
+        f"NODE Wh adds an estimate: its share of {site.node_base_w:g} W for the rest of each node.",
+        *["~ partly estimated: a GPU had no counter, or an agent was away."] * ("~" in marks),
+        *["> no agent measured a part of the run."] * (">" in marks),
+    ]
+
+
+def _priced(job: Job, site: Site) -> dict[str, Any]:
+    values, energy_j = as_object(job), job.node_energy_j
+    values["cost"], values["co2_kg"] = (
+        (None, None) if energy_j is None else (site.cost(energy_j), site.co2_kg(energy_j))
+    )
+    return values
+
+
+def _mark(job: Job) -> str:
+    return ">" if job.incomplete else "~" if job.estimated else ""
+
+
+def _row(job: Job, factors: Sequence[float]) -> Sequence[str]:
+    slowdown = f"{job.slowdown:.2f}" if job.slowdown and (job.shared_s or job.over_budget) else UNKNOWN
+    budget = UNKNOWN if job.budget_s is None else "!" * job.over_budget + duration(job.budget_s)
+    row = [job.job, job.user, shortened(job.tag or job.name), job.state, str(job.gpus), duration(job.runtime_s)]
+    row += slowdown, budget
+    if job.node_energy_j is None or job.base_energy_j is None:
+        row += [UNKNOWN] * (2 + len(factors))
+    else:
+        row += _energy(job.node_energy_j, job.base_energy_j, factors, _mark(job))
+    company = job.shared_with and shortened(" ".join(sorted(job.shared_with.split())), 40)
+    row.append(company or ("another user's job" if job.shared_s else ""))
+    return row
+
+
+def _total_row(total: Sums, site: Site) -> Sequence[str]:
+    factors = [rate.per_j for rate in wording.rates(site)]
+    energy = _energy(totals.figures(total, site)["node_energy_j"], total.base_energy_j, factors)
+    return "total", "", "", "", "", duration(total.runtime_s), "", "", *energy, ""
+
+
+def _energy(node_j: float, base_j: float, factors: Sequence[float], mark: str = "") -> list[str]:
+    cells = [f"{mark}{(node_j - base_j) / 3600:.2f}", f"{mark}{node_j / 3600:.2f}"]
+    for per_j in factors:
+        cells.append(f"{node_j * per_j:.2f}")
+    return cells

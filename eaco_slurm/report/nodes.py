@@ -1,0 +1,112 @@
+"""What the nodes did, and the energy that sharing saved. docs/reports.md gives the method."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+from msgspec import structs
+
+from eaco_slurm.api.reports import NodeHour, NodeSpan, NodeTime, Site
+from eaco_slurm.report.totals import period_of
+
+HOUR_S = 3600
+QUIET_S = 60  # for which a node may be unheard between two samples
+_AMOUNTS = list(NodeHour.__struct_fields__[1:])
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Times are node-seconds."""
+
+    since_s: float
+    until_s: float
+    busy_s: float
+    idle_s: float
+    asleep_s: float
+    silent_s: float
+    measured_energy_j: float
+    estimated_energy_j: float
+    baseline_s: float
+    freed_s: float
+    credited_s: float
+    static_w: float
+    saved_energy_j: float
+    saved_cost: float | None
+    saved_co2_kg: float | None
+
+    @property
+    def saved_share(self) -> float:
+        """Of what the baseline would have taken."""
+        return self.saved_energy_j / (self.measured_energy_j + self.estimated_energy_j + self.saved_energy_j)
+
+
+class Nodes:
+    def __init__(self, time: NodeTime, site: Site) -> None:
+        self._time, self._site = time, site
+        hours = math.ceil((time.until_s - time.since_s) / HOUR_S)
+        self._starts_s = pd.Index([int(time.since_s) + hour * HOUR_S for hour in range(hours)], dtype=int).to_series()
+        self._hours = self._with_states(self._booked_hours())
+
+    def by_period(self, period: str) -> pd.DataFrame:
+        """The mean number of nodes that were busy, idle, asleep and silent. `period` may also be "hour"."""
+        hours = self._hours.assign(length_s=self._overlap(self._time.since_s, self._time.until_s))
+        sums = hours if period == "hour" else hours.groupby(lambda hour_s: period_of(hour_s, period)).sum()
+        states = {state: sums[f"{state}_s"] / sums["length_s"] for state in ("busy", "idle", "asleep", "silent")}
+        return pd.DataFrame(states)
+
+    def saving(self) -> Saving | None:
+        """None if no node was heard."""
+        total, time, site = (
+            {str(name): float(value) for name, value in self._hours.sum().items()},
+            self._time,
+            self._site,
+        )
+        if total["awake_s"] <= 0:
+            return None
+        busy_gpu_s = sum(node.busy_s * node.gpus for node in time.nodes)
+        baseline_s = time.solo_gpu_s * sum(node.busy_s for node in time.nodes) / busy_gpu_s if busy_gpu_s else 0.0
+        freed_s = max(baseline_s - total["busy_s"], 0.0)
+        credited_s = max(freed_s - total["idle_s"] - total["silent_s"], 0.0)
+        static_w = site.node_base_w + total["idle_energy_j"] / total["awake_s"]
+        saved_j = credited_s * static_w
+        return Saving(
+            *(time.since_s, time.until_s, total["busy_s"], total["idle_s"], total["asleep_s"], total["silent_s"]),
+            *(total["gpu_energy_j"], site.node_base_w * total["awake_s"], baseline_s, freed_s, credited_s, static_w),
+            *(saved_j, site.cost(saved_j), site.co2_kg(saved_j)),
+        )
+
+    def _booked_hours(self) -> pd.DataFrame:
+        booked = pd.DataFrame(map(structs.astuple, self._time.hours), columns=["hour_s", *_AMOUNTS])
+        hours = booked.set_index("hour_s").reindex(self._starts_s.index).astype(float).fillna(0.0)
+        heard_s = max((node.last_s for node in self._time.nodes), default=math.inf)
+        for late in self._time.late:
+            end_s = min(late.hour_s + HOUR_S, heard_s)
+            share = self._overlap(end_s - late.awake_s, end_s) / late.awake_s
+            for name in _AMOUNTS:
+                hours[name] += share * getattr(late, name)
+        return hours
+
+    def _with_states(self, hours: pd.DataFrame) -> pd.DataFrame:
+        present_s = silent_s = counted_s = self._starts_s * 0.0
+        for node in self._time.nodes:
+            known_s, unheard_s = self._times_of(node)
+            present_s, silent_s = present_s + known_s, silent_s + unheard_s
+            counted_s = counted_s + known_s * node.has_counter
+        # An agent that comes back books its gap by the counters. A gap that stays means that they were reset.
+        gaps_s = (present_s - hours["awake_s"]).clip(lower=0)
+        asleep_s = (counted_s - hours["awake_s"]).clip(lower=0)
+        idle_s = (hours["awake_s"] - hours["busy_s"]).clip(lower=0)
+        return hours.assign(idle_s=idle_s, asleep_s=asleep_s, silent_s=silent_s + gaps_s - asleep_s)
+
+    def _times_of(self, node: NodeSpan) -> tuple["pd.Series[float]", "pd.Series[float]"]:
+        """In each hour: the time for which it was either awake or off, and that for which nobody knows."""
+        until_s = self._time.until_s
+        end_s = max(until_s, node.last_s) if node.awake is False else node.last_s
+        is_silent = node.awake and until_s - node.last_s > QUIET_S
+        # It may have been added at any time in its first hour.
+        return self._overlap(node.first_s + HOUR_S, end_s), self._overlap(node.last_s, until_s if is_silent else 0)
+
+    def _overlap(self, start_s: float, end_s: float) -> "pd.Series[float]":
+        starts_s, end_s = self._starts_s.to_numpy(float), min(end_s, self._time.until_s)
+        seconds = (starts_s + HOUR_S).clip(max=end_s) - starts_s.clip(min=start_s)
+        return pd.Series(seconds.clip(min=0), self._starts_s.index)

@@ -1,0 +1,150 @@
+"""The report as one HTML page that loads nothing."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from eaco_slurm.api.reports import Site, Slowdowns, Sums, jobs_of
+from eaco_slurm.report import charts, groups, jobs, totals, wording
+from eaco_slurm.report.charts import Chart
+from eaco_slurm.report.nodes import Nodes, Saving
+from eaco_slurm.report.source import Source
+from eaco_slurm.report.text import amount, counted, energy, energy_unit, moment, number, printable
+
+MAX_ROWS = 50  # of a table
+DAY_S = 86400
+
+
+class Tile(NamedTuple):
+    value: str
+    label: str
+    kind: str = ""
+
+
+class Figure(NamedTuple):
+    title: str
+    caption: str
+    chart: Chart
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: Sequence[int] = (0,)
+    notes: Sequence[str] = ()
+
+
+def as_html(source: Source, by: str) -> Iterator[bytes]:
+    site, by_time, node_time = source.site, source.sums_by_time(), source.node_time()
+    nodes = node_time and Nodes(node_time, site)
+    saving, total = nodes.saving() if nodes else None, totals.added(sums for _, sums in by_time)
+    times_s = [time_s for time_s, _ in by_time] + ([saving.since_s, saving.until_s - 1] if saving else [])
+    since_s, until_s = min(times_s, default=0), max(times_s, default=0)
+    period = by if by in totals.PERIODS else _fitting_period(until_s - since_s)
+    periods = _without_gaps(totals.by_period(by_time, period), since_s, until_s, period) if total.jobs else {}
+    figures = [_energy(periods, period, site)] if total.jobs else []
+    figures += [_awake(nodes, "hour" if until_s - since_s < 3 * DAY_S else period)] if nodes and saving else []
+    environment = Environment(
+        loader=PackageLoader("eaco_slurm.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["printable"] = printable
+    page = environment.get_template("page.html").render(
+        scope=_scope(source),
+        tiles=list(_tiles(total, saving, site)),
+        saving=[wording.nodes(saving), *wording.saving(saving, site)] if saving else [],
+        figures=[*figures, *_slowdowns(source.slowdowns(), total, site)],
+        tables=list(_tables(source, total, period, periods)),
+        notes=wording.sums(total, site) if total.jobs else [wording.NO_JOBS],
+        frame=charts,
+    )
+    yield page.encode()
+
+
+def _scope(source: Source) -> str:
+    chosen = (
+        source.jobs and f"jobs {', '.join(source.jobs)}",
+        source.user and f"user {source.user}",
+        source.account and f"account {source.account}",
+        source.over_budget and "jobs over budget",
+        source.since_s and f"since {moment(source.since_s)}",
+        source.until_s and f"until {moment(source.until_s)}",
+        f"made {moment(time.time(), '%Y-%m-%d %H:%M %Z')}",
+    )
+    return " · ".join(str(part) for part in chosen if part)
+
+
+def _fitting_period(length_s: float) -> str:
+    return "day" if length_s <= 45 * DAY_S else "week" if length_s <= 300 * DAY_S else "month"
+
+
+def _without_gaps(periods: Mapping[str, Sums], since_s: float, until_s: float, period: str) -> dict[str, Sums]:
+    names = {totals.period_of(time_s, period) for time_s in range(int(since_s), int(until_s), DAY_S // 2)}
+    return {name: periods.get(name, Sums()) for name in sorted({*names, *periods})}
+
+
+def _tiles(total: Sums, saving: Saving | None, site: Site) -> Iterator[Tile]:
+    figures = totals.figures(total, site)
+    yield Tile(f"{total.jobs:,}", f"jobs, of which {total.shared_jobs:,} shared")
+    yield Tile(energy(total.measured_energy_j), "measured on the GPUs", "measured")
+    yield Tile(energy(figures["estimated_energy_j"]), "estimated on top", "estimated")
+    for rate in wording.rates(site):
+        is_cost = rate.field == "cost"
+        yield Tile(f"{amount(figures[rate.field])} {rate.unit if is_cost else 'kg'}", "cost" if is_cost else "of CO₂")
+    yield Tile(number(figures["slowdown"], "{:.2f}"), "slowdown when sharing")
+    yield Tile(f"{total.over_budget_jobs:,}", "over budget", "over" * bool(total.over_budget_jobs))
+    if saving and saving.saved_energy_j:
+        yield Tile(energy(saving.saved_energy_j), f"saved ({saving.saved_share:.0%}), estimated", "saved")
+
+
+def _energy(periods: Mapping[str, Sums], period: str, site: Site) -> Figure:
+    figures = [totals.figures(sums, site) for sums in periods.values()]
+    unit, unit_j = energy_unit(max(one["node_energy_j"] for one in figures))
+    series = {kind: [one[f"{kind}_energy_j"] / unit_j for one in figures] for kind in ("measured", "estimated")}
+    return Figure(f"Energy of jobs, {unit}", wording.PERIODS, charts.stacked(period, [*periods], series, unit))
+
+
+def _awake(nodes: Nodes, period: str) -> Figure:
+    means = nodes.by_period(period)
+    labels = [moment(name, "%m-%d %H:%M") if period == "hour" else name for name in means.index]
+    chart = charts.stacked(period, labels, {state: means[state].tolist() for state in means.columns}, "nodes")
+    caption = "Means over the whole cluster. A silent node's agent is not heard, and it counts as awake."
+    return Figure("Awake nodes", caption, chart)
+
+
+def _slowdowns(slowdowns: Slowdowns, total: Sums, site: Site) -> Iterator[Figure]:
+    if counts := dict(slowdowns.allowance):
+        labels = [*(f"{10 * tenth}%" for tenth in range(1, 11)), "over"]
+        within, over = [counts.get(tenth, 0) for tenth in range(10)], counts.get(10, 0)
+        series = {"within": [*within, 0], "over": [*[0] * 10, over]}
+        chart = charts.stacked("of the delay that its budget allows, a job used up to", labels, series, "jobs", True)
+        yield Figure("Slowdown against budget", f"Jobs that shared. {wording.budgets(total, site)}", chart)
+    if slowdowns.predictions:
+        caption = "Above the line a job was slower than predicted. Observed is over its whole run, time alone too."
+        yield Figure("Observed against predicted slowdown", caption, charts.against_prediction(slowdowns.predictions))
+
+
+def _tables(source: Source, total: Sums, period: str, periods: Mapping[str, Sums]) -> Iterator[Table]:
+    if not total.jobs:
+        return
+    if total.over_budget_jobs:
+        yield _job_table("Jobs over budget", replace(source, over_budget=True), total.over_budget_jobs)
+    named = {by: totals.by_name(source, by) for by in totals.NAMES}
+    for by, sums in (named | {period: dict(reversed(list(periods.items())))}).items():
+        rows = [groups.table_row(name, sums[name], source.site) for name in list(sums)[:MAX_ROWS]]
+        if rest := list(sums.values())[MAX_ROWS:]:
+            rows.append(groups.table_row(f"{len(rest):,} more", totals.added(rest), source.site))
+        yield Table(f"By {by}", groups.table_header(by, source.site), rows)
+    if total.jobs <= MAX_ROWS and not source.over_budget:
+        yield _job_table("Jobs", source, total.jobs)
+
+
+def _job_table(title: str, source: Source, count: int) -> Table:
+    page, header = next(source.pages()), jobs.table_header(source.site)
+    listed = jobs_of(page)[:MAX_ROWS]
+    notes = jobs.table_notes(jobs.marks_of(listed), source.site)
+    notes += [f"The first {MAX_ROWS} of {counted(count, 'job')}; the report by job lists all."] * (count > MAX_ROWS)
+    return Table(title, header, jobs.table_rows(listed, source.site), (0, 1, 2, 3, len(header) - 1), notes)

@@ -1,0 +1,68 @@
+"""Asks the daemon for the parts of a report."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from eaco_slurm.api import client
+from eaco_slurm.api.reports import Job, NodeTime, Page, Site, Slowdowns, Sums
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Daemon
+
+TIMEOUT_S = 600
+_OTHER_VERSION = "the daemon's answer is cut short, or the daemon has another version than this command"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Source:
+    daemon: Daemon
+    jobs: tuple[str, ...] = ()
+    user: str | None = None
+    account: str | None = None
+    since_s: float | None = None
+    until_s: float | None = None
+    over_budget: bool = False
+
+    @cached_property
+    def site(self) -> Site:
+        return self._get("site", Site)
+
+    def pages(self) -> Iterator[Page]:
+        """At least one."""
+        after_s = None
+        while True:
+            page = self._get("jobs", Page, after_s=after_s)
+            if page.fields != Job.__struct_fields__:
+                raise EacoError(_OTHER_VERSION)
+            yield page
+            if (after_s := page.after_s) is None:
+                return
+
+    def sums_by_name(self, by: str) -> list[tuple[str, Sums]]:
+        return self._get("sums", list[tuple[str, Sums]], by=by)
+
+    def sums_by_time(self) -> list[tuple[float, Sums]]:
+        return self._get("sums", list[tuple[float, Sums]], by="time")
+
+    def slowdowns(self) -> Slowdowns:
+        return self._get("slowdowns", Slowdowns)
+
+    def node_time(self) -> NodeTime | None:
+        """None for a choice of jobs, since a node's sleep is no one job's doing."""
+        is_choice = self.jobs or self.user is not None or self.account is not None or self.over_budget
+        return None if is_choice else self._get("nodes", NodeTime)
+
+    def _get(self, route: str, kind: type[T], **more: object) -> T:
+        chosen = {"user": self.user, "account": self.account, "since_s": self.since_s, "until_s": self.until_s}
+        named = {**chosen, "over_budget": 1 if self.over_budget else None, **more}
+        query = [*(pair for pair in named.items() if pair[1] is not None), *(("job", job) for job in self.jobs)]
+        target = f"/v1/{route}?{urlencode(query, errors='replace')}".removesuffix("?")
+        try:
+            return msgspec.json.decode(client.fetch(self.daemon, target, timeout_s=TIMEOUT_S), type=kind)
+        except msgspec.DecodeError as error:
+            raise EacoError(f"{_OTHER_VERSION}: {error}") from error

@@ -1,0 +1,143 @@
+"""A job's story in plain words."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from eaco_slurm.report.text import counted, duration, energy, moment, printable, shortened
+
+Fields = Mapping[str, Any]
+MAX_LISTED = 12
+_MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs with this name"}
+_DEEDS = {
+    "pin": "Placed",
+    "would pin": "Would have been placed",
+    "wait": "Kept waiting",
+    "queue": "Left in Slurm's queue",
+    "leave": "Left to Slurm",
+    "unpin": "Placement taken back",
+    "pause": "Paused",
+    "resume": "Resumed",
+    "signal": "Signalled",
+    "stay": "Left in place",
+    "restart": "Restarted",
+    "stretch": "Given more time",
+    "fail": "Slurm refused a change",
+}
+_UNDOING = {"unpin": "placement taken back", "pause": "paused", "restart": "restarted"}
+
+
+def story_text(story: Fields) -> str:
+    decisions, record = story["decisions"], story["record"]
+    sections = {
+        "Predicted": list(_predicted(decisions)),
+        "Decided": list(_decided(story["job"], decisions)),
+        "Observed": [*_observed(record), *_budget(record, story["slack_s"]), *_energy(record)] if record else [],
+        "Undone": _undone(decisions) if record and decisions else [],
+    }
+    lines = list(_opening(story))
+    for title, section in sections.items():
+        lines += ["", title, *(f"  {line}" for line in section)] if section else []
+    return "\n".join(map(printable, lines))
+
+
+def _opening(story: Fields) -> Iterator[str]:
+    job, record, tasks = story["job"], story["record"], story["tasks"]
+    if record:
+        name, state = shortened(record["tag"] or record["name"], 60), record["state"]
+        yield f"Job {job} ({name}) of {record['user']}: {state}, {counted(record['gpus'], 'GPU')}."
+        if record["max_slowdown"] is None:
+            yield "It did not come through eaco-sbatch, so EaCO only measured it."
+    elif tasks:
+        yield f"Job {job} is an array, of which {counted(len(tasks), 'task')} started: {_listed(tasks)}."
+        yield f"For the story of one: eaco explain {tasks[0]}"
+    else:
+        yield f"Job {job} has not started."
+    if story["waits_for"]:
+        yield f"It waits{'' if story['waits_for'] == 'None' else ' for ' + story['waits_for']}."
+
+
+def _predicted(decisions: Sequence[Fields]) -> Iterator[str]:
+    """As it stood when the job was first placed."""
+    forecast = next((decision["forecast"] for decision in decisions if decision.get("forecast")), None)
+    if forecast is None:
+        return
+    match = _MATCHES.get(forecast["match"])
+    basis = f"From {counted(forecast['runs'], 'run')} of {match}" if match else "With no run like it to go by"
+    yield f"{basis}: {forecast['reason']}."
+    wordings: dict[str, Callable[[float], str]] = {
+        "runtime_s": lambda value: f"runs for {duration(value)}",
+        "util_pct": "keeps a GPU {:.0f}% busy".format,
+        "peak_memory_mib": "needs {:.0f} MiB".format,
+        "power_w": "draws {:.0f} W above idle".format,
+    }
+    if alone := [word(forecast[field]) for field, word in wordings.items() if forecast.get(field) is not None]:
+        yield f"Alone it {', '.join(alone)}."
+    if forecast.get("slowdown"):
+        yield f"Beside a job like itself it takes {forecast['slowdown']:.2f} times as long."
+
+
+def _decided(job: str, decisions: Sequence[Fields]) -> Iterator[str]:
+    for _, same in groupby(decisions, lambda one: (one["action"], one["reason"], one.get("gpus"))):
+        first, *again = same
+        deed = _DEEDS.get(first["action"], first["action"].capitalize())
+        where = f" on {_listed(first['gpus'])}" if first.get("gpus") else ""
+        where += f" beside {_listed(first['hosts'])}" if first.get("hosts") else ""
+        whose = " (with its array)" if first["job"] != job else ""
+        repeats = f" ({len(again) + 1} times)" if again else ""
+        when = moment(first["time_s"], "%Y-%m-%d %H:%M:%S")
+        yield f"{when}  {deed}{where}{whose}: {first['reason']}{repeats}."
+        for refusal in first.get("refused", ()):
+            yield f"{'':{len(when)}}    not {_listed(refusal['gpus'])}: {refusal['reason']}"
+
+
+def _observed(record: Fields) -> Iterator[str]:
+    ran = "It has run" if record["end_s"] is None else "It ran"
+    yield f"{ran} for {duration(record['runtime_s'])} from {moment(record['start_s'])}, on {_listed(record['nodes'])}."
+    if record["util_pct"] is not None:
+        peak = "" if record["peak_memory_mib"] is None else f" and needed {record['peak_memory_mib']:.0f} MiB"
+        yield f"It kept a GPU {record['util_pct']:.0f}% busy{peak}."
+    if not record["shared_s"]:
+        yield "It had its GPUs to itself."
+        return
+    company = _listed(record["shared_with"]) or "another user's job"
+    yield f"It shared for {duration(record['shared_s'])}, with {company}."
+    if record["slowdown"]:
+        predicted = record["predicted_slowdown"] or 1
+        expected = f"; in company, {predicted:.2f} was predicted" if predicted > 1 else ""
+        yield f"In all it took {record['slowdown']:.2f} times as long as alone{expected}."
+
+
+def _budget(record: Fields, slack_s: float | None) -> Iterator[str]:
+    if record["budget_s"] is not None:
+        verdict = "over" if record["over_budget"] else "within"
+        yield f"It is {verdict} its budget of {duration(record['budget_s'])} (max_slowdown {record['max_slowdown']:g})."
+    if slack_s is not None and slack_s >= 0:
+        yield f"It can still lose {duration(slack_s)} and keep its budget."
+
+
+def _energy(record: Fields) -> Iterator[str]:
+    if record["node_energy_j"] is None:
+        yield "No agent measured its energy."
+        return
+    gpus_j, how = (
+        record["gpu_energy_j"] + record["idle_energy_j"],
+        "partly estimated" if record["estimated"] else "measured",
+    )
+    yield f"Energy: {energy(gpus_j)} on the GPUs ({how}), {energy(record['base_energy_j'])} for the rest (estimated)."
+    if record["incomplete"]:
+        yield "No agent measured a part of the run."
+
+
+def _undone(decisions: Sequence[Fields]) -> list[str]:
+    lines = []
+    for action, deed in _UNDOING.items():
+        if reasons := [decision["reason"] for decision in decisions if decision["action"] == action]:
+            how_often = "once" if len(reasons) == 1 else f"{len(reasons)} times, lastly"
+            lines.append(f"{deed.capitalize()} {how_often}: {reasons[-1]}.")
+    return lines or ["Nothing."]
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - MAX_LISTED
+    return ", ".join(names[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,74 @@
+"""What the tables and the page say about their figures."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from eaco_slurm.api.reports import Site, Sums
+from eaco_slurm.report.text import amount, counted, energy, moment, printable
+
+if TYPE_CHECKING:
+    from eaco_slurm.report.nodes import Saving  # loads pandas, which the report by job does without
+
+NO_JOBS = "The history holds no such job."
+PERIODS = "A job counts in the period in which it ended, or in the present one while it runs."
+
+
+class Rate(NamedTuple):
+    field: str
+    title: str
+    unit: str
+    per_j: float
+
+
+def rates(site: Site) -> list[Rate]:
+    """Those that the site has set."""
+    currency, cost, co2_kg = printable(site.currency), site.cost(1), site.co2_kg(1)
+    found = [] if cost is None else [Rate("cost", f"COST {currency}".strip(), currency, cost)]
+    return found + ([] if co2_kg is None else [Rate("co2_kg", "CO2 kg", "kg of CO2", co2_kg)])
+
+
+def prices(site: Site) -> list[str]:
+    units = ((site.price_per_kwh, printable(site.currency)), (site.co2_g_per_kwh, "g of CO2"))
+    said = [f"{rate:g} {unit}".strip() for rate, unit in units if rate is not None]
+    return [f"The site's rates, on measured and estimated energy: {' and '.join(said)} per kWh."] * bool(said)
+
+
+def budgets(total: Sums, site: Site) -> str:
+    over = f"{counted(total.over_budget_jobs, 'job')} over budget"
+    return f"{over}, which is a job's max_slowdown times its solo time, plus {site.grace_s:g} s."
+
+
+def sums(total: Sums, site: Site) -> list[str]:
+    unmetered = f"No agent measured a part of the run of {counted(total.incomplete_jobs, 'job')}; that is left out."
+    return [
+        "Measured: the jobs' shares of the energy counters of their nodes' GPUs, the idle ones too.",
+        f"Estimated: their shares of {site.node_base_w:g} W for the rest of each node, and the GPUs of jobs"
+        " for which a counter or an agent was missing.",
+        *[unmetered] * bool(total.incomplete_jobs),
+        f"Slowdown is that of the jobs that shared. {budgets(total, site)}",
+        *prices(site),
+    ]
+
+
+def nodes(of: "Saving") -> str:
+    states = {"busy": of.busy_s, "idle": of.idle_s, "asleep or off": of.asleep_s, "silent": of.silent_s}
+    hours = ", ".join(f"{amount(time_s / 3600)} {state}" for state, time_s in states.items())
+    drawn = f"{energy(of.measured_energy_j)} measured on the GPUs and {energy(of.estimated_energy_j)} estimated"
+    return f"Whole cluster, {moment(of.since_s)} to {moment(of.until_s)}. Node-hours: {hours}. Energy: {drawn}."
+
+
+def saving(of: "Saving", site: Site) -> list[str]:
+    baseline = "Baseline: the same jobs, each alone on its GPUs, packed on nodes without a gap"
+    return [f"{baseline}: {amount(of.baseline_s / 3600)} node-hours.", _credit(of, site)]
+
+
+def _credit(of: "Saving", site: Site) -> str:
+    if not of.freed_s:
+        return "Saving: none is claimed, since the jobs kept nodes busy for at least as long."
+    freed = f"Sharing freed {amount(of.freed_s / 3600)} node-hours"
+    if not of.saved_energy_j:
+        return f"Saving: none is claimed. {freed}, but nodes were idle or silent for as long."
+    priced = "".join(f", {amount(of.saved_energy_j * rate.per_j)} {rate.unit}".rstrip() for rate in rates(site))
+    return (
+        f"Estimated saving: {energy(of.saved_energy_j)} ({of.saved_share:.0%}){priced}. {freed}. Less all idle and"
+        f" silent time, {amount(of.credited_s / 3600)} were spent asleep or on other work, at {of.static_w:.0f} W each."
+    )
