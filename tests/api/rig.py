@@ -1,0 +1,170 @@
+"""The daemon's real routes, server and database on loopback, with Slurm's part written by the test."""
+
+import json
+import os
+import pwd
+import threading
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+from click.testing import CliRunner
+from waitress import wasyncore
+from waitress.server import create_server
+
+from eaco_slurm import settings
+from eaco_slurm.api import client, munge
+from eaco_slurm.api.samples import GpuSample, Sample
+from eaco_slurm.cli.main import main
+from eaco_slurm.core.model import Gpu
+from eaco_slurm.daemon import service
+from eaco_slurm.daemon.alarm import Alarm
+from eaco_slurm.daemon.loop import Loop
+from eaco_slurm.daemon.routes import Routes
+from eaco_slurm.daemon.scene import Holder, Scene
+from eaco_slurm.daemon.survey import World
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.tables import CompanyRow, DecisionRow, JobRow
+from eaco_slurm.slurm.cluster import GpuNode
+from eaco_slurm.slurm.job import Asked, QueuedJob
+from eaco_slurm.slurm.note import Note
+
+UIDS = {"user1": 61001, "user2": 61002, "admin1": 61003, "agent1": 61004}
+START_S = 1_772_445_600  # Monday, 2026-03-02 10:00 UTC
+KWH = 3.6e6
+AWKWARD_NAMES = [
+    "<script>alert(1)</script>",
+    "=1+1",
+    "a;@SUM(1)",
+    'x",y\r\n-2',
+    "\x1b[31mred\x07",
+    "日本語\u202e",
+    "NA",
+]
+
+
+class Daemon:
+    def __init__(self, loop, settings_file):
+        self.loop, self.settings_file = loop, settings_file
+        self.settings = settings.load(str(settings_file)).daemon
+        self.write = loop.database.write
+
+    def call(self, target, message=None, user=None):
+        with signing_as(user):
+            return client.call(self.settings, target, message)
+
+    def run(self, *arguments, user=None):
+        with signing_as(user):
+            return CliRunner().invoke(main, arguments, env={"EACO_CONFIG": str(self.settings_file)})
+
+    def eaco(self, *arguments, user=None):
+        """The output of a command, which must succeed."""
+        result = self.run(*arguments, user=user)
+        assert result.exit_code == 0, result.output or result.exception
+        return result.stdout_bytes.decode()
+
+    def json(self, *arguments, user=None):
+        return json.loads(self.eaco(*arguments, "--json", user=user))
+
+    def show(self, jobs=(), asleep=(), silent=(), nodes=("node1", "node2")):
+        """Have the daemon's last look at Slurm hold these jobs, on nodes of two GPUs. Those that run are on node1."""
+        now_s, node = time.time(), GpuNode("", 2, "v100", 4, frozenset(), True, True, 8, 1000, 1000, frozenset())
+        named = {name: replace(node, name=name, awake=name not in asleep) for name in nodes}
+        world = World(
+            now_s, SimpleNamespace(truncates_logs=False), None, jobs, named, ()
+        )  # no route reads Slurm's limits
+        held = {job.id: Holder(job, (Gpu("node1", 0),), job.start_s) for job in jobs if job.is_running}
+        gpus = tuple(GpuSample(f"GPU-{slot}", slot, 32000, 1024, 50, 100, 5000) for slot in range(2))
+        latest = {name: Sample(now_s, gpus) for name in nodes if name not in (*asleep, *silent)}
+        self.loop.scene = Scene(world, self.loop.settings, self.loop.register, held, latest)
+
+
+@contextmanager
+def serving(folder, munge_socket, more="", database=None, port=0):
+    """`more` continues the settings file, in [daemon]."""
+    file, servers = folder / "eaco.toml", []
+    text = f"""[daemon]
+        host = "127.0.0.1"
+        listen = "127.0.0.1"
+        munge_socket = "{munge_socket}"
+        database = "{database or f"sqlite:///{folder}/history.db"}"
+        admins = ["admin1"]
+        agent_users = ["agent1"]
+        poll_s = 0.1
+        {more}
+    """
+    file.write_text(text)
+    chosen = settings.load(str(file))
+
+    def keep(*arguments, **options):
+        servers.append(create_server(*arguments, **options))
+        return servers[0]
+
+    with closing(Database(chosen.daemon.database)) as history, mock.patch.object(service, "create_server", keep):
+        loop, before = Loop(chosen, history, False, time.time()), set(threading.enumerate())
+        service._listen(Routes(loop, Alarm(1), "test"), replace(chosen.daemon, port=port))
+        file.write_text(text.replace("[daemon]", f"[daemon]\nport = {servers[0].effective_port}"))
+        try:
+            yield Daemon(loop, file)
+        finally:
+            servers[0].task_dispatcher.shutdown()
+            servers[0].trigger.pull_trigger(lambda: wasyncore.close_all(servers[0]._map))
+            for thread in set(threading.enumerate()) - before:
+                thread.join(5)
+
+
+@contextmanager
+def signing_as(user):
+    """munged goes by the effective uid of whoever connects. None is this process's own user, who is an admin."""
+    if user is None:
+        yield
+        return
+    if os.getuid():
+        import pytest
+
+        pytest.skip("only root can sign as another user")
+    sign, accounts = munge.sign, {uid: SimpleNamespace(pw_name=name) for name, uid in UIDS.items()}
+
+    def sign_as_user(*arguments):
+        os.seteuid(UIDS[user])
+        try:
+            return sign(*arguments)
+        finally:
+            os.seteuid(0)
+
+    with mock.patch.object(munge, "sign", sign_as_user), mock.patch.object(pwd, "getpwuid", accounts.__getitem__):
+        yield
+
+
+def job_row(job, start_s=START_S, runtime_s=3600, **fields):
+    """By default a job of user1 that ran alone on one GPU, for 1 kWh above idle, 0.5 idle and 2 of base power."""
+    usual = {"user": "user1", "account": "lab1", "name": "train", "state": "COMPLETED", "gpus": 1, "nodes": "node1"}
+    usual |= {"submit_s": start_s - 10, "end_s": start_s + runtime_s, "metered_s": runtime_s, "max_slowdown": 1.1}
+    usual |= {"gpu_energy_j": KWH, "idle_energy_j": KWH / 2, "base_energy_j": 2 * KWH, "slowdown": 1.0}
+    values = usual | {"last_shared_s": start_s if fields.get("shared_s") else None} | fields
+    raw_id = int(job.partition("_")[0])
+    return JobRow(
+        key=f"{job}@{values['submit_s']}", job=job, raw_id=raw_id, start_s=start_s, try_start_s=start_s, **values
+    )
+
+
+def company(first, second):
+    return [CompanyRow(key=a.key, other_key=b.key, shared_s=a.shared_s) for a, b in ((first, second), (second, first))]
+
+
+def decision(job, after_s, action, reason, user="user1", **detail):
+    row = DecisionRow(job=job, time_s=START_S + after_s, action=action, user=user, reason=reason)
+    row.detail = json.dumps(detail)
+    return row
+
+
+def queued(raw_id, user="user1", name="train", state="RUNNING", **fields):
+    """Slurm's record of a job that is pinned to the first GPU of node1."""
+    usual = {"array_id": None, "tasks": (), "account": "lab1", "qos": "", "partition": "gpu", "reason": "None"}
+    usual |= {"priority": 1, "nice": 0, "submit_s": START_S - 10, "eligible_s": START_S, "start_s": START_S}
+    usual |= {"end_s": None, "limit_min": None, "deadline_s": None, "dependency": "", "restarts": 0, "comment": ""}
+    usual |= {"restartable": True, "batch": True, "note": Note(), "node_count": 1, "nodelist": "node1", "gpus": 1}
+    usual |= {"asked": Asked(*[""] * len(Asked._fields)), "pinned_slots": (0,)}
+    return QueuedJob(raw_id=raw_id, user=user, name=name, state=state, **usual | fields)

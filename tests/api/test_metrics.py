@@ -1,0 +1,97 @@
+import json
+import re
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import msgspec
+import pytest
+
+from eaco_slurm.core.ledger import Ledger
+from tests.api.rig import AWKWARD_NAMES, job_row, queued, serving
+from tests.emulator.rig import until
+
+ROOT = Path(__file__).parents[2]
+ODD_NODE = '<script>"=1+1\\\n'
+
+
+def get(port, target):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{target}", timeout=10) as answer:
+        return answer.read().decode()
+
+
+@contextmanager
+def prometheus(folder, target_port):
+    """A function that gives a query's results, or none while Prometheus is starting."""
+    scrape = {"job_name": "eaco", "static_configs": [{"targets": [f"127.0.0.1:{target_port}"]}]}
+    (folder / "config.yml").write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": [scrape]}))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = [f"--config.file={folder}/config.yml", f"--storage.tsdb.path={folder}/data"]
+
+    def query(expression):
+        try:
+            return json.loads(get(port, f"/api/v1/query?{urlencode({'query': expression})}"))["data"]["result"]
+        except OSError as error:
+            assert getattr(error, "code", 503) == 503, f"{expression}: {error}"
+            return []
+
+    with subprocess.Popen(["prometheus", *options, f"--web.listen-address=127.0.0.1:{port}"]) as process:
+        try:
+            yield query
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def busy(daemon):
+    """Two jobs share a GPU, and one of them has spent its slack."""
+    daemon.loop.register.rows["4711"] = job_row("4711", ledger=msgspec.json.encode(Ledger(lost_s=1)).decode())
+    jobs = [queued(4711, name=AWKWARD_NAMES[0]), queued(4712, "user2", AWKWARD_NAMES[1])]
+    daemon.show(jobs, asleep=["node2"], silent=["node3"], nodes=["node1", "node2", "node3", ODD_NODE])
+    return daemon
+
+
+@pytest.mark.skipif(not shutil.which("prometheus"), reason="prometheus is not installed")
+def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(busy, tmp_path):
+    dashboard = json.loads((ROOT / "slurm-conf/grafana-dashboard.json").read_text())
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    with prometheus(tmp_path, busy.settings.port) as query:
+        until(lambda: query("count_over_time(eaco_placing[1m]) > 1"), timeout_s=60)
+        assert len(queries) > 10
+        assert [one for one in queries if not query(re.sub(r"\$__(range|rate_interval)", "1m", one))] == []
+
+        def values(expression, label="state"):
+            return {result["metric"].get(label): float(result["value"][1]) for result in query(expression)}
+
+        assert values("eaco_nodes") == {"busy": 1, "idle": 1, "asleep": 1, "silent": 1}
+        assert values("eaco_gpus") == {"free": 7, "alone": 0, "shared": 1}
+        assert values("eaco_jobs") == {"alone": 0, "sharing": 2, "paused": 0}
+        assert values("eaco_jobs_out_of_slack") == {None: 1}
+        assert values("sum by (node) (eaco_gpu_power_watts)", "node") == {"node1": 200, ODD_NODE: 200}
+
+
+def test_it_names_no_user_and_no_job(busy):
+    text = get(busy.settings.port, "/metrics")
+    assert set(re.findall(r'[{,](\w+)="', text)) == {"state", "node", "gpu"}
+    assert [word for word in ("user1", "user2", "lab1", '"4711"', "alert") if word in text] == []
+
+
+def test_the_docs_list_every_metric(busy):
+    served = set(re.findall(r"# TYPE (eaco_\w+)", get(busy.settings.port, "/metrics")))
+    assert set(re.findall(r"(?m)^\| `(eaco_\w+)", (ROOT / "docs/metrics.md").read_text())) == served
+
+
+def test_it_answers_before_slurm_has_been_read(tmp_path, munge_socket):
+    with serving(tmp_path, munge_socket) as daemon:
+        assert "eaco_placing 1.0" in get(daemon.settings.port, "/metrics")
+
+
+def test_it_can_be_switched_off(tmp_path, munge_socket):
+    with serving(tmp_path, munge_socket, "metrics = false") as daemon, pytest.raises(HTTPError, match="404"):
+        get(daemon.settings.port, "/metrics")

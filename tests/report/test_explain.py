@@ -1,0 +1,104 @@
+from dataclasses import asdict
+
+import msgspec
+import pytest
+
+from eaco_slurm.core.ledger import Ledger
+from eaco_slurm.core.lessons import Forecast
+from tests.api.rig import START_S, company, decision, job_row, queued
+
+FORECAST = asdict(Forecast("exact", 3, True, "it shares well", 3400, 40, 4000, 80, 1.04))
+REFUSED = [{"gpus": ["node2:0", "node2:1"], "reason": "it is 91% busy, and the threshold is 80%"}]
+STORY = """\
+Job 7 (train) of user1: COMPLETED, 1 GPU.
+
+Predicted
+  From 3 runs of this command: it shares well.
+  Alone it runs for 0:56:40, keeps a GPU 40% busy, needs 4000 MiB, draws 80 W above idle.
+  Beside a job like itself it takes 1.04 times as long.
+
+Decided
+  2026-03-02 10:00:00  Placed on node1:0 beside 6: it joins job 6.
+                         not node2:0, node2:1: it is 91% busy, and the threshold is 80%
+  2026-03-02 10:01:40  Restarted: in its trial its host ran 1.40 times as long as alone.
+  2026-03-02 10:01:50  Placed on node1:1: it starts alone.
+
+Observed
+  It ran for 1:00:00 from 2026-03-02 10:00, on node1.
+  It kept a GPU 38% busy and needed 3900 MiB.
+  It shared for 0:01:40, with 6.
+  In all it took 1.05 times as long as alone; in company, 1.03 was predicted.
+  It is within its budget of 1:07:51 (max_slowdown 1.1).
+  Energy: 1.50 kWh on the GPUs (measured), 2.00 kWh for the rest (estimated).
+
+Undone
+  Restarted once: in its trial its host ran 1.40 times as long as alone.
+"""
+
+
+def reasons(daemon, job):
+    return [one["reason"] for one in daemon.json("explain", job)["decisions"]]
+
+
+def test_the_story_of_a_guest_that_was_restarted(daemon):
+    seen = {"slowdown": 1.05, "predicted_slowdown": 1.03, "util_pct": 38, "peak_memory_mib": 3900}
+    host, guest = job_row("6", shared_s=100), job_row("7", shared_s=100, restarts=1, **seen)
+    decisions = [
+        decision("7", 0, "pin", "it joins job 6", gpus=["node1:0"], hosts=["6"], refused=REFUSED, forecast=FORECAST),
+        decision("7", 100, "restart", "in its trial its host ran 1.40 times as long as alone"),
+        decision("7", 110, "pin", "it starts alone", gpus=["node1:1"], hosts=[], refused=[], forecast=FORECAST),
+    ]
+    daemon.write([host, guest, *company(host, guest), *decisions])
+    assert daemon.eaco("explain", "7") == STORY
+
+
+def test_a_task_has_its_arrays_decisions_until_it_leaves_the_common_record(daemon):
+    common = decision("9", -5, "wait", "early"), decision("9", 50, "queue", "late")
+    pins = decision("9_1", 0, "pin", "mine"), decision("9_10", 0, "pin", "not mine"), decision("91", 0, "pin", "other")
+    daemon.write([job_row("9_1"), job_row("9_10"), job_row("91"), *common, *pins])
+    assert reasons(daemon, "9_1") == ["early", "mine"]
+    assert reasons(daemon, "9_2") == reasons(daemon, "9") == ["early", "late"]
+    assert "Kept waiting (with its array): early." in daemon.eaco("explain", "9_1")
+    assert "2 tasks started: 9_1, 9_10" in daemon.eaco("explain", "9")
+
+
+def test_a_job_that_has_not_started(daemon):
+    daemon.write([decision("5", after_s, "queue", "no GPUs are free", refused=REFUSED) for after_s in range(3)])
+    daemon.show([queued(5, state="PENDING", reason="Resources"), queued(8, state="PENDING", reason="Dependency")])
+    text = daemon.eaco("explain", "5")
+    assert text.startswith("Job 5 has not started.\nIt waits for Resources.\n")
+    assert "no GPUs are free (3 times)." in text
+    assert text.count("91% busy") == 1
+    assert daemon.eaco("explain", "8") == "Job 8 has not started.\nIt waits for Dependency.\n"
+
+
+def test_a_reused_id_tells_of_the_latest_job(daemon):
+    rows = job_row("5", START_S - 9000, name="old"), job_row("5", name="new")
+    daemon.write([*rows, decision("5", -9000, "pin", "old"), decision("5", 0, "pin", "new")])
+    assert reasons(daemon, "5") == ["new"]
+    assert daemon.json("explain", "5")["record"]["name"] == "new"
+
+
+def test_a_running_job_has_its_slack(daemon):
+    ledger = Ledger(max_slowdown=1.1, grace_s=300, progress_s=1000, lost_s=40)
+    daemon.loop.register.rows["5"] = row = job_row("5", end_s=None, ledger=msgspec.json.encode(ledger).decode())
+    daemon.write([row])
+    daemon.show([queued(5)])
+    assert "It can still lose 0:06:00" in daemon.eaco("explain", "5")
+    assert "5 user1 train (alone, slack 0:06:00)" in daemon.eaco("status")
+
+
+def test_a_plain_job_that_no_agent_saw(daemon):
+    daemon.write([job_row("5", name="\x1b[2Jx\ny", max_slowdown=None, metered_s=0)])
+    text = daemon.eaco("explain", "5")
+    assert "(\\x1b[2Jx\\ny)" in text
+    assert "EaCO only measured it" in text
+    assert "No agent measured its energy" in text
+    assert "budget" not in text
+
+
+@pytest.mark.parametrize(("job", "cause"), [("404", "knows no job 404"), ("4.batch", "'4.batch' is not a job's id")])
+def test_an_unknown_job_gets_one_line(daemon, job, cause):
+    result = daemon.run("explain", job)
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert cause in result.stderr
