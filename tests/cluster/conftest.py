@@ -9,7 +9,7 @@ from tests.cluster.harness import CLUSTER, Cluster, train
 
 
 @pytest.fixture(scope="session")
-def running_cluster():
+def running_cluster(image):
     if os.environ.get("EACO_CLUSTER_IS_UP"):
         yield Cluster()
         return

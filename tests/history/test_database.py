@@ -1,0 +1,156 @@
+"""The history on SQLite and on a real PostgreSQL server."""
+
+import json
+import os
+import resource
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import psycopg
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from eaco_slurm.core.lessons import Member, Outcome, Run
+from eaco_slurm.core.model import Signature
+from eaco_slurm.errors import EacoError
+from eaco_slurm.history import queries
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.figures import Figures
+from eaco_slurm.history.journal import Journal
+from eaco_slurm.history.tables import CompanyRow, DecisionRow, JobRow, Row
+from tests.cluster.harness import wait_for
+
+NAME = 'a "name", with\nlines, \\xff and ünïcode'
+
+
+@pytest.fixture(scope="module")
+def server(image):
+    password = os.urandom(8).hex()
+    start = (
+        f"cd /tmp; echo {password} > pw; bin=$(echo /usr/lib/postgresql/*/bin);"
+        "$bin/initdb --no-sync -A scram-sha-256 --pwfile pw -E UTF8 data;"
+        "echo 'host all all all scram-sha-256' >> data/pg_hba.conf; exec $bin/postgres -D data -h '*' -F"
+    )
+    docker = ["docker", "run", "-d", "--rm", "-u", "postgres", "-p", "127.0.0.1::5432", image, "sh", "-ec", start]
+    container = subprocess.check_output(docker, text=True).strip()
+    try:
+        address = subprocess.check_output(["docker", "port", container, "5432"], text=True).split()[0]
+        ready = ["docker", "exec", container, "pg_isready", "-qh", "127.0.0.1"]
+        wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL to start")
+        yield f"postgresql://postgres:{password}@{address}"
+    finally:
+        subprocess.run(["docker", "kill", container], capture_output=True)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path, server):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/new/history.db"
+    name = f"eaco_{os.urandom(4).hex()}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{server}/{name}"
+
+
+def job(number, **more):
+    times = dict.fromkeys(["submit_s", "start_s", "try_start_s"], 1.8e9 + number + 0.25)
+    fields = {"key": f"{number}@1", "job": str(number), "raw_id": number, "user": "user1", "state": "RUNNING"}
+    return JobRow(**fields | {"gpus": 1, "nodes": "node1", "name": NAME} | times | more)
+
+
+def listed(database, **selection):
+    page = Figures(database, queries.Selection(**selection), 300, 1.9e9).page()
+    return [dict(zip(page.fields, row, strict=True)) for row in json.loads(bytes(page.jobs))]
+
+
+def test_the_migrations_give_the_tables(url):
+    with closing(Database(url)) as database, database.session() as session:
+        assert compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []
+
+
+def test_what_is_written_outlasts_a_restart_and_is_never_counted_twice(url):
+    signature = Signature("user1", "a", "b", NAME)
+    lessons = [Run(signature, 2, runtime_s=9.5), Outcome((Member("1", signature, 40, 1.4),), "v100", 1.04, None, True)]
+    rows = [
+        job(1, gpu_energy_j=1e12 + 0.5, last_shared_s=9),
+        job(2, user="user2"),
+        CompanyRow(key="1@1", other_key="2@1", shared_s=3),
+    ]
+    rows += [DecisionRow(job="1", time_s=5, action="pin", user="user1", reason=NAME)]
+    rows += [queries.lesson_row("1", time_s, lesson) for time_s, lesson in enumerate(lessons)]
+    for _ in range(2):
+        with closing(Database(url)) as database:
+            database.write(rows)
+    with closing(Database(url)) as database:
+        assert queries.recent(database, 0).jobs == rows[:2]
+        assert list(queries.lessons(database)) == lessons
+        assert [row.reason for row in queries.decisions(database, queries.Selection(jobs=["1"]))] == [NAME]
+        assert [(row["name"], row["shared_with"]) for row in listed(database)] == [(NAME, "2"), (NAME, "")]
+        assert [row["job"] for row in listed(database, user="user2")] == ["2"]
+
+
+def test_an_array_selects_its_tasks_and_no_other_job(url):
+    with closing(Database(url)) as database:
+        database.write(job(number, job=name) for number, name in enumerate(["7", "7_0", "7_95", "70", "71_1", "17_1"]))
+        assert [row["job"] for row in listed(database, jobs=["7"])] == ["7", "7_0", "7_95"]
+
+
+def test_a_second_daemon_cannot_open_it(url):
+    with closing(Database(url)), pytest.raises(EacoError, match="another EaCO daemon") as refusal:
+        Database(url)
+    assert url.startswith("sqlite") or url.split(":")[2].partition("@")[0] not in str(refusal.value)
+
+
+def test_rows_wait_while_it_is_locked(url):
+    is_sqlite = url.startswith("sqlite")
+    with closing(Database(url)) as database:
+        journal, row = Journal(database), job(1)
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(url)) as other:
+            other.execute("BEGIN IMMEDIATE" if is_sqlite else "LOCK TABLE jobs")
+            journal.add(row)
+            journal.flush()
+            assert "lock" in journal.trouble
+        row.state = "COMPLETED"
+        journal.flush()
+        assert (journal.trouble, [row["state"] for row in listed(database)]) == ("", ["COMPLETED"])
+
+
+def test_rows_wait_while_the_disk_is_full(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/history.db")) as database:
+        journal = Journal(database)
+        for number in range(5000):
+            journal.add(job(number))
+        limit, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limit[1]))
+        try:
+            journal.flush()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+            signal.signal(signal.SIGXFSZ, handler)
+        assert (bool(journal.trouble), listed(database)) == (True, [])
+        journal.flush()
+        assert (journal.trouble, len(listed(database))) == ("", 5000)
+
+
+@pytest.mark.parametrize("url", ["", "mysql://db/eaco", "sqlite://", "history.db", "postgresql://h:port/x"])
+def test_a_bad_url_names_its_setting(url):
+    with pytest.raises(EacoError, match=r"daemon\.database"):
+        Database(url)
+
+
+def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("not a database\n" * 100)
+    with pytest.raises(EacoError, match="not a database"):
+        Database(f"sqlite:///{path}")
+    assert path.read_text() == "not a database\n" * 100
+
+
+def test_a_database_of_a_newer_release_is_refused(tmp_path):
+    Database(url := f"sqlite:///{tmp_path}/history.db").close()
+    with closing(sqlite3.connect(tmp_path / "history.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(EacoError, match="newer EaCO"):
+        Database(url)
