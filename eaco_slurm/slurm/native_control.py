@@ -4,13 +4,14 @@ Each call gives True once it is done, or None, having done nothing, if it takes 
 """
 
 import re
+import time
 from collections.abc import Callable, Mapping
 from signal import Signals
 
 import pyslurm
 
 _STEPS = {"steps": "children", "batch": "batch", "full": "all"}
-_INVALID_JOB_ID = 2017
+_TRY_AGAIN = 2020  # ESLURM_TRANSITION_STATE_NO_UPDATE
 _GRES = r"gres/(?:gpu|shard)(?::\w+)?:[1-9]\d*"
 # For each word of scontrol's: pyslurm's word, the values that it passes on, and their form there. It drops empty ones
 # and a nice of 0, so it can clear nothing, and it sets the job's total in place of MinCPUsNode.
@@ -54,12 +55,16 @@ def signal(job_id: str, name: str, to: str) -> bool | None:
     known = Signals.__members__.get(f"SIG{name.upper().removeprefix('SIG')}")
     if not (known and _is_plain(job_id)):
         return None
-    try:
-        pyslurm.Job(int(job_id)).send_signal(known.value, steps=_STEPS[to])
-    except pyslurm.RPCError as error:
-        if error.errno != _INVALID_JOB_ID:  # scancel does not mind a job that is gone either
-            raise
-    return True
+    # Slurm takes no STOP or CONT until the nodes have confirmed the last. If that drags on, scancel is more patient.
+    for _ in range(40):
+        try:
+            pyslurm.Job(int(job_id)).send_signal(known.value, steps=_STEPS[to])
+            return True
+        except pyslurm.RPCError as error:
+            if error.errno != _TRY_AGAIN:
+                raise
+        time.sleep(0.05)
+    return None
 
 
 def _is_plain(job_id: str) -> bool:

@@ -1,4 +1,4 @@
-"""The jobs that slurmctld holds, from one cheap call."""
+"""The jobs that slurmctld holds, from squeue or pyslurm."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,12 +15,13 @@ _FIELDS = (
     *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket", "ReqNodes", "ExcNodes", "Feature"),
     "Reservation",
 )
+_WIDE_STATES = "STOPPED,SIGNALING,STAGE_OUT,REVOKED,REQUEUE_FED,RESV_DEL_HOLD"
 
 
 def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
     """Every job that concerns GPUs, lately ended ones too; or just `ids`. In the order of their raw ids."""
     # pyslurm would load the whole queue to show a few jobs faithfully.
-    if not ids and (rows := native.call("read")) is not None:
+    if not ids and (rows := native.call("read")) is not None and not _has_wide_states():
         return _jobs((row, _tasks(row["ArrayTaskID"])) for row in rows)
     command = ["squeue", "--all", "--local", "--states=all", "--noconvert"]
     command += [f"--jobs={','.join(ids)}"] if ids else []
@@ -35,6 +36,11 @@ def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
         if row[2].isdigit():
             tasks.append(int(row[2]))
     return _jobs((dict(zip(_FIELDS, row, strict=True)), tasks) for row, tasks in records.values())
+
+
+def _has_wide_states() -> bool:
+    """pyslurm cuts a job's state to 16 bits, which these lie beyond: it shows a paused job as running."""
+    return any(commands.table(["squeue", "--all", "--local", f"--states={_WIDE_STATES}"], ["JobID"]))
 
 
 def _with_last_tasks(jobs: list[QueuedJob], command: Sequence[str]) -> list[QueuedJob]:

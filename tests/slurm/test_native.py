@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -34,6 +35,16 @@ class Job:
     def release(self): tell("release", self.id)
     def requeue(self): tell("requeue", self.id)
     def send_signal(self, signal, steps): tell("signal", self.id, signal, steps)
+"""
+BUSY_TWICE = """
+refusals = [RPCError(2020), RPCError(2020)]
+
+def send_signal(self, signal, steps):
+    if refusals:
+        raise refusals.pop()
+    tell("signal", signal)
+
+Job.send_signal = send_signal
 """
 FAILING_READ = """
 class job:
@@ -68,7 +79,7 @@ def enable(tmp_path, monkeypatch):
 
 
 def test_without_pyslurm_the_commands_are_used(monkeypatch, caplog, ran):
-    monkeypatch.setattr(native.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "pyslurm", None)
     native.enable()
     control.requeue("7")
     assert caplog.messages == ["using Slurm's commands: pyslurm is not installed"]
@@ -129,7 +140,13 @@ def test_array_tasks_take_commands(enable, ran):
     control.release("7_3")
     control.requeue("7_3")
     control.signal("7_3", "STOP", "full")
-    assert (calls(), len(ran)) == ([], 4)
+    assert (calls(), [command[0] for command in ran[:4]]) == ([], ["scontrol", "scontrol", "scontrol", "scancel"])
+
+
+def test_a_signal_is_sent_again_while_the_last_is_unconfirmed(enable, ran):
+    calls = enable(BUSY_TWICE)
+    control.signal("7", "STOP", "full")
+    assert (calls(), ran) == ([["signal", 19]], [])
 
 
 def test_a_pyslurm_that_cannot_read_still_changes_jobs(enable, caplog, ran):
