@@ -44,6 +44,8 @@ def why_no_host(tenants: Sequence[Tenant], node: Node, now_s: float) -> str | No
     """What keeps the jobs on a GPU from taking any guest."""
     if len(tenants) >= node.shards:
         return "all its shards are taken"
+    if node.gpu_memory_mib <= 0:
+        return "the size of its memory is not known"
     util_pct = peak_mib = 0.0
     for tenant in tenants:
         if not tenant.job.shares:
@@ -65,7 +67,7 @@ def why_no_host(tenants: Sequence[Tenant], node: Node, now_s: float) -> str | No
 def load_of(hosts: Sequence[Tenant], node: Node) -> float:
     """The jobs' share of a GPU's time or of its memory, whichever is more."""
     util_pct, peak_mib = sum(host.util_pct or 0.0 for host in hosts), sum(host.peak_mib for host in hosts)
-    return min(max(util_pct / 100, peak_mib / node.gpu_memory_mib), 1.0)
+    return min(max(util_pct / 100, peak_mib / max(node.gpu_memory_mib, 1.0)), 1.0)
 
 
 def admit(
@@ -93,7 +95,7 @@ def admit(
         feared = slowdown.value + max(CAUTION * slowdown.error, 0.0 if can_move(guest) else TRIAL_MARGIN)
         if member is not guest:
             feared = max(feared, member.slowdown.value)
-        if reason := _why_unbearable(member, view, feared, stay_s, member is guest):
+        if reason := _why_unbearable(member, view, slowdown.value, feared, stay_s, member is guest):
             return reason
     apart_w = sum(member.power_w / slowdown.value for member, slowdown in zip(members, predicted, strict=True))
     return Fit(
@@ -122,15 +124,19 @@ def _stays_s(guest: Tenant, views: Sequence[Outlook]) -> list[float]:
     return [max(own_s), *own_s]
 
 
-def _why_unbearable(member: Tenant, view: Outlook, slowdown: float, stay_s: float, is_guest: bool) -> str | None:
+def _why_unbearable(
+    member: Tenant, view: Outlook, likely: float, slowdown: float, stay_s: float, is_guest: bool
+) -> str | None:
     who, rules, job = "it" if is_guest else "a job on it", member.rules, member.job
     if job.deadline_s is not None and job.time_limit_s is not None and view.latest_end_s > job.deadline_s:
         return f"{who} could miss its deadline"
     if view.spare_s < min(stay_s, view.needs_s) * (slowdown - 1):
         return f"{who} could miss its deadline or run into its time limit"
-    if not is_guest and view.slack_s < 2 * rules.reserve_s:
+    if not is_guest and min(view.slack_s, view.spare_s) < 2 * rules.reserve_s:
         return f"{who} has too little slack for a trial"
     reserve_s = rules.reserve_s + (rules.restart_s if can_move(member) else 0.0)
-    if slowdown > view.bearable(stay_s, reserve_s):
+    if likely > job.max_slowdown and can_move(member):
+        reserve_s += 2 * rules.undo_s  # an overdraft must leave enough for the next move
+    if slowdown > view.bearable(stay_s, reserve_s, capped=False) or likely > view.ceiling:
         return f"{who} could run {slowdown:.2f} times as long, which is beyond its budget"
     return None

@@ -75,7 +75,7 @@ class Guard:
             return None
         for tenants, gpu in self._roster.floor.shared_sets(guest).items():
             node = self._roster.floor.nodes.get(gpu.node)
-            if node is None or tenants[-1] is not guest:
+            if node is None or node.gpu_memory_mib <= 0 or tenants[-1] is not guest:
                 continue
             used_pct = 100 * sum(tenant.ledger.memory.used_mib for tenant in tenants) / node.gpu_memory_mib
             if used_pct >= self._rules.full_memory_pct:
@@ -133,12 +133,14 @@ class Guard:
         return None
 
     def _runs_short(self, member: Tenant, guest: Tenant) -> bool:
-        rules, view, slowdown = self._rules, self._outlooks.of(member), member.stint_beside(guest).plus(1.0)
+        rules, view, slowdown = self._rules, self._outlooks.of(member), member.stint_beside(guest)
         stay_s = EARLY * checkpoint_wait_s(guest) * max(guest.slowdown.value, 1.0)
-        reserve_s = self._reserve_s(member, guest) + rules.reserve_s / 2
-        if slowdown > view.max_slowdown:
-            reserve_s += rules.undo_s  # it has to part some time, and then needs slack to try other company
-        return slowdown > view.bearable(stay_s, reserve_s, capped=False)
+        reserve_s = 1.5 * rules.reserve_s
+        if slowdown.plus(-1) > view.max_slowdown:
+            reserve_s += rules.undo_s  # they have to part some time, and then need slack to try other company
+        if member is guest and slowdown.value > view.max_slowdown:
+            reserve_s += rules.restart_s
+        return slowdown.plus(1) > view.bearable(stay_s, reserve_s, capped=False)
 
     def _pace(self, guest: Tenant, hosts: list[Tenant]) -> Pause | Resume | None:
         """Pause the guest while a host is short of slack, in stretches that never pass the longest pause."""

@@ -1,5 +1,6 @@
 """A job's ledger: progress earns slack, slowdown spends it. It holds all that must outlive the daemon."""
 
+import math
 from dataclasses import dataclass, field
 
 from eaco_slurm.core.measures import Level, Memory
@@ -12,7 +13,8 @@ class Ledger:
     progress_s: float = 0.0  # work done, in seconds of running alone
     lost_s: float = 0.0  # to company, pauses and restarts
     doubt_s: float = 0.0  # what more may be lost, since its speed alone is only an estimate
-    settled_s: float | None = None  # the time up to which the three are counted; None before the first start
+    scatter_s2: float = 0.0  # and the same for the noise of its readings, squared
+    settled_s: float | None = None  # the time up to which all this is counted; None before the first start
     restarts: int = 0
     predicted_slowdown: float = 1.0
 
@@ -40,7 +42,8 @@ class Ledger:
     @property
     def slack_s(self) -> float:
         """The time that the job can still lose and keep its budget, however soon it ends."""
-        return self.grace_s + (self.max_slowdown - 1) * self.progress_s - self.lost_s - self.doubt_s
+        unsure_s = math.sqrt(self.doubt_s**2 + self.scatter_s2)
+        return self.grace_s + (self.max_slowdown - 1) * self.progress_s - self.lost_s - unsure_s
 
     @property
     def slowdown(self) -> float:

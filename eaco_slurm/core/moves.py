@@ -19,7 +19,7 @@ from eaco_slurm.core.tenant import Tenant
 PAYBACK = 12.0  # times what a node draws during a restart: the least that a move must save
 SCARCITY = 0.3  # of what its GPUs would cost it alone: the least that a job's last affordable move must save
 LEAST_GAIN = 0.25  # of what staying costs, so that noise in the estimates moves nobody
-PATIENCE = 0.03  # of the work that a job has left: the time until it is considered again
+PATIENCE = 0.05  # of the work that a job has left: the time until it is considered again
 FOLLOWERS = 2  # other jobs that may have to leave a node for it to sleep
 NEARLY_EMPTY = 0.5  # their load on it
 REVIEWS_PER_CYCLE = 16
@@ -38,12 +38,18 @@ class Mover:
         self._board = None
         due = (tenant for tenant in tenants if now_s >= tenant.move_review_s and self._can_go_now(tenant, outlooks))
         for tenant in islice(due, REVIEWS_PER_CYCLE):
-            tenant.move_review_s = now_s + max(rules.trial_s, PATIENCE * outlooks.of(tenant).left_s)
+            patience = PATIENCE if tenant.neighbours or not self._could_join(tenant) else PATIENCE / 4
+            tenant.move_review_s = now_s + max(rules.trial_s, patience * outlooks.of(tenant).left_s)
             if choice := self._better_place(tenant, snapshot, outlooks):
                 self._book(tenant, choice, now_s)
                 hosts = ", ".join(host.job.id for host in choice.hosts)
                 where = f"beside {hosts}" if hosts else f"on {', '.join(_nodes(choice.gpus))}"
                 yield Restart(tenant.job.id, f"it takes less energy {where}", must_ask(tenant, now_s))
+
+    def _could_join(self, tenant: Tenant) -> bool:
+        """Whether it is large and light, so that company for it is worth looking for more often."""
+        node = self._floor.nodes[tenant.gpus[0].node]
+        return 2 * tenant.job.gpus >= node.gpu_count and (tenant.util_pct or math.inf) < tenant.rules.max_util_pct
 
     def _can_go_now(self, tenant: Tenant, outlooks: Outlooks) -> bool:
         """A host is never moved: its guests go first."""
@@ -57,7 +63,8 @@ class Mover:
             return False
         if running.paused or running.leaving or now_s < running.start_s + rules.trial_s:
             return False
-        if not running.gpus or any(gpu.node not in self._floor.nodes for gpu in running.gpus):
+        nodes = [self._floor.nodes.get(name) for name in _nodes(running.gpus)]
+        if not nodes or not all(node and node.gpu_count and node.gpu_memory_mib for node in nodes):
             return False
         outlook, cost_s = outlooks.of(tenant), rules.restart_s + rules.reserve_s
         deadline_s = tenant.job.deadline_s

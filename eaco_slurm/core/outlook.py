@@ -88,7 +88,9 @@ def _work_left_s(job: Job, runtime: Runtime, progress_s: float) -> tuple[float, 
     """The most work that a job can have left, and the most that its history leads one to expect."""
     vouched_s = runtime.vouched_s if runtime.vouched_s and progress_s < runtime.vouched_s else math.inf
     limit_s = job.time_limit_s if job.time_limit_s and progress_s < job.time_limit_s else OVERRUN * vouched_s
-    return limit_s - progress_s, min(limit_s, vouched_s) - progress_s
+    # One that has outlived its history is given as long again.
+    expected_s = 2 * progress_s if runtime.vouched_s and vouched_s == math.inf else vouched_s
+    return limit_s - progress_s, min(limit_s, expected_s) - progress_s
 
 
 def checkpoint_wait_s(tenant: Tenant) -> float:

@@ -15,9 +15,9 @@ from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.tenant import Tenant
 
 GPU_WEIGHT = 0.4  # the part of a node's static power that is charged by the GPU, the rest by the node
-IDLE_HOST = 0.6  # the part of its saving that a guest wastes on an idle host, which a larger guest could have had
+IDLE_HOST = 0.5  # the part of its saving that a guest wastes on an idle host, which a larger guest could have had
 CROWDING = 3.0
-MOST_WASTE = 0.85
+MOST_WASTE = 0.6
 BEST_FIT = 0.02  # keeps the emptier nodes free for larger jobs, where all else is equal
 
 

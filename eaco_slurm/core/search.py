@@ -19,7 +19,7 @@ from eaco_slurm.core.tenant import Tenant
 
 REFUSALS_KEPT = 3
 SLOT_SETS_TRIED = 4
-OFFERS_TO_SPARE = 5  # beyond those that the job needs; the bound puts the best ones early
+OFFERS_TO_SPARE = 3  # beyond those that the job needs; the bound puts the best ones early
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +143,11 @@ class Search:
         return any(node.gpu_memory_mib >= self._tenant.peak_mib for node in nodes)
 
     def _shared_picks(self, room: Room, only: tuple[int, ...] | None) -> Iterator[Pick]:
+        # Where the model has learnt that any company is too slow, there is no need to ask each GPU.
+        least = self._model.hinge(room.node.model).predict(2, self._tenant.util_pct or 0.0)
+        if least > self._outlook.ceiling and room.open:
+            self._refuse(room.node.name, room.open[0].slots, f"it would run at least {least:.2f} times as long")
+            return
         for company in room.open:
             fit = admit(self._tenant, self._outlook, company.tenants, room.node, self._outlooks, self._model)
             if isinstance(fit, str):

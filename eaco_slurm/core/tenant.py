@@ -158,6 +158,8 @@ class Tenant:
         self.settle(time_s)
         if reading.memory_mib is not None:
             ledger.memory.add(reading.memory_mib, time_s)
+        if self._had_company and ledger.util_pct.count < MEASURED and time_s <= ledger.start_s + self.rules.trial_s:
+            ledger.differs = ledger.differs or self._belies_history(reading)
         if self._is_warm(time_s) and not self._was_paused:
             unmixed = self._company_since_s <= since_s
             if self._had_company or (self.neighbours and any(other.resuming for other in self.neighbours)):
@@ -198,8 +200,6 @@ class Tenant:
 
     def _observe_shared(self, reading: Reading, interval_s: float, unmixed: bool) -> None:
         ledger = self.ledger
-        if not ledger.differs and ledger.util_pct.count < MEASURED:
-            ledger.differs = self._belies_history(reading)
         measured = self._pace(reading)
         if measured is None:
             ledger.doubt_s += interval_s * self.slowdown.error
@@ -209,6 +209,7 @@ class Tenant:
         self.surprised = unforeseen_s > JUMP * interval_s
         ledger.charge(unforeseen_s)
         ledger.doubt_s += interval_s * pace * DOUBT * error
+        ledger.scatter_s2 += (DOUBT * interval_s * pace * NOISE) ** 2
         # A neighbour that is still loading its data says nothing of how the two will share.
         if unmixed and self._company and all(other._is_warm(reading.time_s) for other in self.neighbours):
             self.stint.pace.add(pace)
@@ -236,7 +237,7 @@ class Tenant:
             return False
         if self.ledger.memory.used_mib > past.peak_memory_mib * (1 + JUMP):
             return True
-        if not (past.speed and reading.speed):
+        if not (past.speed and reading.speed and self._is_warm(reading.time_s)):
             return False
         pace = reading.speed / past.speed
         if self.stint.pace.count >= MEASURED and self.stint.pace.mean > 1 + JUMP * 2 / 3:
