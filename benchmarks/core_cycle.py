@@ -1,0 +1,59 @@
+"""Times one decision cycle at 10,000 GPUs, 10,000 running and 10,000 waiting jobs, and at a tenth of each."""
+
+import random
+import statistics
+import time
+
+from eaco_slurm.core.actions import Place
+from eaco_slurm.core.lessons import Run
+from eaco_slurm.core.model import Gpu, Job, Node, Running, Signature, Snapshot, Waiting
+from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.rules import Rules
+
+WORKLOADS = 500
+CYCLES = 5
+
+
+def signature(index: int) -> Signature:
+    return Signature(f"user{index % 50}", f"exact{index}", f"workload{index}", f"name{index}")
+
+
+def snapshot(gpus: int, now_s: float) -> Snapshot:
+    """Built anew for each cycle, as the daemon does. A fifth of the GPUs are shared, and as many are free."""
+    draw = random.Random(0)
+
+    def job(job_id: int, size: int) -> Job:
+        index = draw.randrange(WORKLOADS)
+        return Job(str(job_id), signature(index), size, time_limit_s=86400, circle=f"account{index % 5}")
+
+    nodes = tuple(Node(f"n{n}", 8, 32768, 340, 45, "v100", free_cpus=32, free_ram_mib=10**5) for n in range(gpus // 8))
+    places = (index if index % 5 else index + 1 for index in range(gpus))
+    running = tuple(Running(job(n, 1), (Gpu(f"n{at // 8}", at % 8),), -200 - n % 100) for n, at in enumerate(places))
+    waiting = tuple(Waiting(job(gpus + n, draw.choice([1, 1, 1, 4, 8])), 0, -n, cpus=2) for n in range(gpus))
+    return Snapshot(now_s, nodes, running, waiting)
+
+
+def measure(gpus: int) -> tuple[float, float, int]:
+    """The first cycle's seconds, the median of the next ones, and the jobs placed in one."""
+    policy, draw, times_s = Policy(Rules()), random.Random(0), []
+    for index in range(WORKLOADS):
+        policy.learn(Run(signature(index), 1, "v100", 30000, draw.uniform(5, 60), draw.uniform(2000, 16000), 90, 5))
+    for cycle in range(CYCLES + 1):
+        view = snapshot(gpus, 5.0 * cycle)
+        began_s = time.process_time()
+        actions = policy.decide(view)
+        times_s.append(time.process_time() - began_s)
+    return times_s[0], statistics.median(times_s[1:]), sum(isinstance(action, Place) for action in actions)
+
+
+def main() -> None:
+    cycles_s = []
+    for gpus in 1000, 10_000:
+        first_s, cycle_s, placed = measure(gpus)
+        cycles_s.append(cycle_s)
+        print(f"{gpus:>6} GPUs: {cycle_s:.2f} s a cycle, placing {placed} jobs; {first_s:.2f} s for the first")
+    print(f"ten times the size takes {cycles_s[1] / cycles_s[0]:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from eaco_slurm.sim.folder import BUILT_IN, read_scenario
+from eaco_slurm.sim.run import POLICIES, run
+from eaco_slurm.sim.scenario import MeasuredSet
+
+
+def first_jobs(name, count, **cluster):
+    scenario = read_scenario(BUILT_IN / name)
+    return replace(scenario, jobs=scenario.jobs[:count], cluster=replace(scenario.cluster, **cluster))
+
+
+def starts_before(result, time_s):
+    return sorted((one.start_s, one.job, one.gpus, one.paused) for one in result.stretches if one.start_s < time_s)
+
+
+@pytest.mark.parametrize(("name", "least_pct"), [("paper-64", 28), ("paper-64-tight", 24)])
+def test_eaco_saves_energy_within_every_budget(name, least_pct):
+    scenario = first_jobs(name, 50)
+    eaco, fifo = run(scenario, "eaco").figures, run(scenario, "fifo").figures
+    assert eaco.energy_kwh < fifo.energy_kwh * (1 - least_pct / 100)
+    assert eaco.over_budget_jobs == 0
+
+
+def test_the_packing_baselines_pack_only_when_the_cluster_is_full():
+    roomy, full = first_jobs("paper-64", 10), first_jobs("paper-64", 40, nodes=8)
+    for policy in "fifo-packed", "gandiva":
+        assert run(roomy, policy).stretches == run(roomy, "fifo").stretches
+        assert run(full, policy).figures.mean_total_time_s < run(full, "fifo").figures.mean_total_time_s
+
+
+def test_when_every_pair_is_bad_those_who_watch_undo_it():
+    scenario = first_jobs("paper-64", 24, nodes=8)
+    sets = {(a, b): MeasuredSet((0.5, 0.5), None) for a in scenario.workloads for b in scenario.workloads if a <= b}
+    figures = {policy: run(replace(scenario, sets=sets), policy).figures for policy in POLICIES}
+    assert figures["fifo-packed"].evictions == 0 < figures["fifo-packed"].over_budget_jobs
+    assert figures["gandiva"].evictions > 0
+    assert figures["eaco"].evictions > 0 == figures["eaco"].over_budget_jobs
+
+
+def test_the_same_seed_gives_the_same_schedule_in_another_process(small, tmp_path):
+    command = [sys.executable, "-c", "from eaco_slurm.cli.main import main; main()", "simulate", small, "--seed=3"]
+    for name in "12":
+        arguments = ["--policy=eaco", "--schedule", tmp_path / name]
+        subprocess.run([*command, *arguments], check=True, env={"PYTHONHASHSEED": name}, capture_output=True)
+    assert (tmp_path / "1").read_text() == (tmp_path / "2").read_text()
+
+
+def test_a_hidden_duration_changes_nothing_before_the_job_ends():
+    scenario = first_jobs("paper-64", 16)
+    shorter = replace(scenario, jobs=tuple(replace(job, duration_s=job.duration_s / 2) for job in scenario.jobs))
+    truth, other = run(scenario, "eaco"), run(shorter, "eaco")
+    seen_s = min(stretch.end_s for stretch in other.stretches if stretch.ending == "done")
+    assert len(starts_before(truth, seen_s)) >= 16
+    assert starts_before(truth, seen_s) == starts_before(other, seen_s)
+    assert truth.stretches != other.stretches
+
+
+@pytest.mark.parametrize("index", [9, 15])
+def test_a_hidden_workload_changes_nothing_before_the_next_reading(index):
+    scenario = first_jobs("paper-64", 16)
+    jobs = list(scenario.jobs)
+    jobs[index] = replace(jobs[index], workload="alexnet" if jobs[index].workload == "vgg16" else "vgg16")
+    truth, other = run(scenario, "eaco"), run(replace(scenario, jobs=tuple(jobs)), "eaco")
+    assert starts_before(truth, jobs[index].submit_s + 1) == starts_before(other, jobs[index].submit_s + 1)
+    assert truth.stretches != other.stretches
+
+
+def test_hidden_pair_speeds_change_nothing_before_jobs_share():
+    scenario = first_jobs("paper-64", 16)
+    sets = {(a, b): MeasuredSet((0.5, 0.5), None) for a in scenario.workloads for b in scenario.workloads if a <= b}
+    truth, other = run(scenario, "eaco"), run(replace(scenario, sets=sets), "eaco")
+    shared_s = min(
+        b.start_s
+        for a in truth.stretches
+        for b in truth.stretches
+        if a.gpus == b.gpus and a.start_s < b.start_s < a.end_s
+    )
+    assert starts_before(truth, shared_s + 1) == starts_before(other, shared_s + 1)
+    assert truth.stretches != other.stretches
+
+
+def test_a_size_that_does_not_divide_among_nodes_gets_exactly_its_gpus():
+    scenario = first_jobs("paper-64", 1)
+    for policy in "fifo", "eaco":
+        [stretch] = run(replace(scenario, jobs=(replace(scenario.jobs[0], gpus=9),)), policy).stretches
+        assert (len(set(stretch.gpus)), len({gpu.node for gpu in stretch.gpus})) == (9, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "jobs", "policy"),
+    [("philly", 400, "eaco"), ("misleading", 400, "eaco"), ("paper-28", 70, "gandiva"), ("philly", 400, "fifo")],
+)
+def test_the_audit_finds_no_fault_and_the_same_energy(name, jobs, policy, shared, simulate, tmp_path):
+    for file in (shared / "scenarios" / name).iterdir():
+        lines = file.read_text().splitlines(keepends=True)
+        (tmp_path / file.name).write_text("".join(lines[: jobs + 1] if file.name == "jobs.csv" else lines))
+    schedule = tmp_path / "schedule.csv"
+    [own] = json.loads(simulate(tmp_path, "--policy", policy, "--schedule", schedule, "--json").stdout)["policies"]
+    audit = subprocess.run([sys.executable, shared / "tools/audit.py", tmp_path, schedule], capture_output=True)
+    verdict = json.loads(audit.stdout)
+    assert verdict["faults"] == verdict["promises_broken"] == []
+    assert own["energy_kwh"] == pytest.approx(verdict["energy_kwh"], rel=0.001)
+    assert own["energy_saved_pct"] == pytest.approx(verdict["energy_saved_pct"], abs=0.1)
