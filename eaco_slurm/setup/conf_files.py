@@ -104,6 +104,8 @@ def _add(conf: Conf, path: Path, parents: tuple[Path, ...]) -> None:
         raise EacoError(f"{path} includes itself")
     conf.texts[path] = read_text(path)
     for line in _lines(path, conf.texts[path]):
+        if "\xa0" in line.text:
+            raise EacoError(f"{path}, line {line.span.start + 1}: Slurm takes no no-break space; type a plain one")
         if included := _INCLUDE.fullmatch(line.text):
             name = included[1].replace("%c", conf.get("ClusterName"))
             if "*" in name:

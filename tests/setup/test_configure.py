@@ -137,6 +137,7 @@ def test_an_included_file_is_changed_in_its_own_place(site):
         ("Include slurm.conf", {}, "includes itself"),
         ("Include gone.conf", {}, "cannot read .*gone.conf"),
         ("Include *.conf", {}, "line 10: Slurm takes no"),
+        ("NodeName=n1\xa0CPUs=8", {}, "line 10: .* no-break space"),
         ("Our cluster", {}, "line 10: 'Our cluster' is not Key=value"),
         ("", {"node": "gpu9"}, "names gpu9; .* --node"),
         ("", {"gpus": cards()}, "gives gpu02 2 GPUs, but NVML shows 4"),
@@ -180,7 +181,7 @@ def test_confinement_and_power_saving_are_advised_until_they_are_set(site):
     assert site.plan(gpus=cards((1, 0))).steps == []
 
 
-def test_the_sites_own_plugin_keeps_its_say(site):
+def test_the_sites_own_plugin_is_kept_whole(site):
     site.write("job_submit.lua", OWN_PLUGIN)
     site.apply()
     site.apply("big1")
@@ -189,7 +190,18 @@ def test_the_sites_own_plugin_keeps_its_say(site):
     own, last = OWN_PLUGIN.rsplit("end\n", 1)
     assert (text.startswith(own), text.endswith(last), text.count("dofile")) == (True, True, 1)
     assert scripts.models_in(text) == ["a100", "volta"]
-    assert "return result == slurm.SUCCESS and eaco.submit(...) or result" in text
+
+
+@pytest.mark.skipif(not shutil.which("lua"), reason="lua is not installed")
+def test_eaco_sees_only_the_jobs_that_the_sites_plugin_accepts(site):
+    site.write("job_submit.lua", OWN_PLUGIN)
+    site.apply()
+    code = f"""slurm = {{ SUCCESS = 0, ERROR = -1 }}
+        function dofile() return {{ submit = function() return "eaco" end }} end
+        assert(loadfile("{site.folder}/job_submit.lua"))()
+        print(slurm_job_submit({{ name = "refused" }}), slurm_job_submit({{ name = "other" }}))"""
+
+    assert subprocess.run(["lua", "-e", code], capture_output=True, text=True).stdout.split() == ["-1", "eaco"]
 
 
 def test_a_new_site_gets_settings_and_starts_by_observing(site):

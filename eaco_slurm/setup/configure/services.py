@@ -16,7 +16,7 @@ _SETTINGS = """\
 # The same file on every host.
 [daemon]
 host = "{host}"
-# database = "postgresql+psycopg://eaco@/eaco"
+# database = "postgresql:///eaco"
 
 [sharing]
 # partitions = ["gpu"]  # by default, every partition
