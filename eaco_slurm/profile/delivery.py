@@ -18,9 +18,11 @@ HEAD_BYTES = 4096
 def send(daemon: Daemon, profile: Results, user: str | None = None) -> str:
     """Returns what the daemon made of it, in words."""
     answer = client.call(daemon, "/v1/profile", {"profile": results.to_document(profile), "user": user})
-    counts = f"{answer['workloads']} workloads and {answer['pairs']} pairs"
-    added = f"Added {counts} to the history of {answer['user']}; {answer['known']} were known."
-    return "\n".join([added, *answer["notes"]])
+    counts = " and ".join(
+        f"{answer[kind]} {kind[:-1] if answer[kind] == 1 else kind}" for kind in ("workloads", "pairs")
+    )
+    known = f"; it had {answer['known']} already" if answer["known"] else ""
+    return "\n".join([f"Added {counts} to the history of {answer['user']}{known}.", *answer["notes"]])
 
 
 def check_writable(path: Path) -> None:
