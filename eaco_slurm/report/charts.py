@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eaco_slurm.report.text import amount, counted
 
 WIDTH, HEIGHT = 540, 250
-LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 18, 10, HEIGHT - 42
+LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 28, 10, HEIGHT - 42
 LABEL_CHARACTERS = 56  # that fit along the axis
 MAX_SLOWDOWN_PCT = 200  # greater ones are drawn at the edge
 
@@ -55,7 +55,7 @@ def stacked(
         for name, values in series.items():
             if (value := values[index]) > 0:
                 y -= value * scale
-                title = f"{label}: {f'{value:,.0f}' if whole else amount(value)} {unit}, {name}"
+                title = f"{label}: {counted(int(value), unit) if whole else f'{amount(value)} {unit}'}, {name}"
                 bars.append(Bar(x, y, width, value * scale, name, title))
     every = max(math.ceil(sum(len(label) + 1 for label in labels) / LABEL_CHARACTERS), 1)
     x_ticks = [Tick(LEFT + slot * (index + 0.5), label) for index, label in enumerate(labels)][every // 2 :: every]
@@ -88,8 +88,8 @@ def against_prediction(counts: Sequence[tuple[int, int, int]]) -> Chart:
 
 
 def _steps(most: float, least_step: float) -> list[float]:
-    """At most six round values, from zero to at least `most`."""
+    """At most seven round values, from zero to at least `most`."""
     most = most if most > 0 else 1
-    size = 10.0 ** math.floor(math.log10(most / 5))
-    step = max(next(size * factor for factor in (1, 2, 5, 10, 20) if size * factor * 5 >= most), least_step)
+    size = 10.0 ** math.floor(math.log10(most / 6))
+    step = max(next(size * factor for factor in (1, 2, 5, 10, 20) if size * factor * 6 >= most), least_step)
     return [step * count for count in range(math.ceil(most / step) + 1)]

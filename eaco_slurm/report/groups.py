@@ -44,8 +44,9 @@ class Groups:
     def as_csv(self) -> Iterator[bytes]:
         unset = {"cost", "co2_kg"}.difference(rate.field for rate in wording.rates(self._site))
         fields = [field for field in self._figures("") if field not in unset]
-        groups = (self._figures(name) | {"name": spreadsheet.as_text(name)} for name in self._sums)
-        yield spreadsheet.lines([[self._by, *fields[1:]], *([group[field] for field in fields] for group in groups)])
+        groups = [self._figures(name) for name in self._sums]
+        columns = ([group[field] for group in groups] for field in fields)
+        yield spreadsheet.header([self._by, *fields[1:]]) + spreadsheet.lines(columns)
 
     def as_table(self) -> Iterator[bytes]:
         site, lines = self._site, [wording.NO_JOBS]

@@ -1,27 +1,25 @@
 """The report by job. It is written page by page, so that its size does not matter."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import msgspec
 
-from eaco_slurm.api.reports import Job, Site, Sums, as_object, jobs_of
+from eaco_slurm.api.reports import Job, Page, Site, Sums, as_object, jobs_of
 from eaco_slurm.report import spreadsheet, totals, wording
 from eaco_slurm.report.source import Source
 from eaco_slurm.report.text import UNKNOWN, Columns, duration, shortened
 
+BATCH_JOBS = 250  # so few stay in the processor's cache while they are turned into text
 _FIELDS = Job.__struct_fields__
-_NAMES = [_FIELDS.index(name) for name in ("user", "account", "partition", "name", "tag")]
-_ENERGY = _FIELDS.index("node_energy_j")
-_NUMBERS_AS_SENT = msgspec.json.Decoder(float_hook=str)  # turning them back into text would take most of the time
 
 
 def as_json(source: Source) -> Iterator[bytes]:
     site, encoder, sums, opening = source.site, msgspec.json.Encoder(), [], b'{"jobs": [\n'
     for page in source.pages():
         sums.append(page.total)
-        if lines := encoder.encode_lines([_priced(job, site) for job in jobs_of(page)]):
+        for jobs in _batches(page):
+            lines = encoder.encode_lines([_priced(job, site) for job in jobs])
             yield opening + lines[:-1].replace(b"\n", b",\n")
             opening = b",\n"
     rest = encoder.encode({"total": totals.figures(totals.added(sums), site), "site": site})
@@ -30,19 +28,10 @@ def as_json(source: Source) -> Iterator[bytes]:
 
 def as_csv(source: Source) -> Iterator[bytes]:
     rates = wording.rates(source.site)
-    header = [[*_FIELDS, *(rate.field for rate in rates)]]
+    header = spreadsheet.header([*_FIELDS, *(rate.field for rate in rates)])
     for page in source.pages():
-        rows = _NUMBERS_AS_SENT.decode(page.jobs)
-        for index in _NAMES:
-            names = {row[index] for row in rows}
-            if changed := {name: text for name in names if (text := spreadsheet.as_text(name)) != name}:
-                for row in rows:
-                    row[index] = changed.get(row[index], row[index])
-        for rate in rates:
-            for row in rows:
-                row.append(row[_ENERGY] and f"{float(row[_ENERGY]) * rate.per_j:.6g}")
-        yield spreadsheet.lines(chain(header, rows))
-        header = []
+        yield header + b"".join(_csv_lines(jobs, rates) for jobs in _batches(page))
+        header = b""
 
 
 def as_table(source: Source) -> Iterator[bytes]:
@@ -89,6 +78,16 @@ def table_notes(marks: set[str], site: Site) -> list[str]:
     ]
 
 
+def _batches(page: Page) -> Iterator[Sequence[Job]]:
+    jobs = jobs_of(page)
+    return (jobs[start : start + BATCH_JOBS] for start in range(0, len(jobs), BATCH_JOBS))
+
+
+def _csv_lines(jobs: Sequence[Job], rates: Sequence[wording.Rate]) -> bytes:
+    priced = ([job.node_energy_j and job.node_energy_j * rate.per_j for job in jobs] for rate in rates)
+    return spreadsheet.lines([*zip(*map(msgspec.structs.astuple, jobs), strict=True), *priced])
+
+
 def _priced(job: Job, site: Site) -> dict[str, Any]:
     values, energy_j = as_object(job), job.node_energy_j
     values["cost"], values["co2_kg"] = (
@@ -112,7 +111,7 @@ def _row(job: Job, factors: Sequence[float]) -> Sequence[str]:
         row += _energy(job.node_energy_j, job.base_energy_j, factors, _mark(job))
     company = job.shared_with and shortened(" ".join(sorted(job.shared_with.split())), 40)
     row.append(company or ("another user's job" if job.shared_s else ""))
-    return row
+    return tuple(row)  # which the garbage collector soon stops visiting
 
 
 def _total_row(total: Sums, site: Site) -> Sequence[str]:

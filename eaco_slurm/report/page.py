@@ -88,16 +88,16 @@ def _without_gaps(periods: Mapping[str, Sums], since_s: float, until_s: float, p
 
 def _tiles(total: Sums, saving: Saving | None, site: Site) -> Iterator[Tile]:
     figures = totals.figures(total, site)
-    yield Tile(f"{total.jobs:,}", f"jobs, of which {total.shared_jobs:,} shared")
-    yield Tile(energy(total.measured_energy_j), "measured on the GPUs", "measured")
+    yield Tile(f"{total.jobs:,}", f"jobs, {total.shared_jobs:,} shared")
+    yield Tile(energy(total.measured_energy_j), "measured on GPUs", "measured")
     yield Tile(energy(figures["estimated_energy_j"]), "estimated on top", "estimated")
     for rate in wording.rates(site):
         is_cost = rate.field == "cost"
         yield Tile(f"{amount(figures[rate.field])} {rate.unit if is_cost else 'kg'}", "cost" if is_cost else "of CO₂")
-    yield Tile(number(figures["slowdown"], "{:.2f}"), "slowdown when sharing")
+    yield Tile(number(figures["slowdown"], "{:.2f}"), "slowdown, if shared")
     yield Tile(f"{total.over_budget_jobs:,}", "over budget", "over" * bool(total.over_budget_jobs))
     if saving and saving.saved_energy_j:
-        yield Tile(energy(saving.saved_energy_j), f"saved ({saving.saved_share:.0%}), estimated", "saved")
+        yield Tile(energy(saving.saved_energy_j), f"saved, est. ({saving.saved_share:.0%})", "saved")
 
 
 def _energy(periods: Mapping[str, Sums], period: str, site: Site) -> Figure:
@@ -111,7 +111,7 @@ def _awake(nodes: Nodes, period: str) -> Figure:
     means = nodes.by_period(period)
     labels = [moment(name, "%m-%d %H:%M") if period == "hour" else name for name in means.index]
     chart = charts.stacked(period, labels, {state: means[state].tolist() for state in means.columns}, "nodes")
-    caption = "Means over the whole cluster. A silent node's agent is not heard, and it counts as awake."
+    caption = "Means over the whole cluster. Silent: its agent is not heard, so it earns no credit."
     return Figure("Awake nodes", caption, chart)
 
 
@@ -120,10 +120,10 @@ def _slowdowns(slowdowns: Slowdowns, total: Sums, site: Site) -> Iterator[Figure
         labels = [*(f"{10 * tenth}%" for tenth in range(1, 11)), "over"]
         within, over = [counts.get(tenth, 0) for tenth in range(10)], counts.get(10, 0)
         series = {"within": [*within, 0], "over": [*[0] * 10, over]}
-        chart = charts.stacked("of the delay that its budget allows, a job used up to", labels, series, "jobs", True)
+        chart = charts.stacked("delay, as a share of what the budget allows (up to)", labels, series, "job", True)
         yield Figure("Slowdown against budget", f"Jobs that shared. {wording.budgets(total, site)}", chart)
     if slowdowns.predictions:
-        caption = "Above the line a job was slower than predicted. Observed is over its whole run, time alone too."
+        caption = "Above the line a job was slower than predicted. Observed spans its whole run."
         yield Figure("Observed against predicted slowdown", caption, charts.against_prediction(slowdowns.predictions))
 
 

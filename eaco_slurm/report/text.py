@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container, Iterable, Sequence
+from itertools import chain
 
 UNKNOWN = "-"
 
@@ -14,18 +15,17 @@ class Columns:
         self._widths = [0] * len(header)
 
     def lines(self, rows: Sequence[Sequence[str]]) -> str:
-        columns = [_printable_column(column) for column in zip(*rows, strict=True)]
-        self._widths = [max(width, *set(map(len, one))) for width, one in zip(self._widths, columns, strict=True)]
+        cells, count = list(chain.from_iterable(rows)), len(self._widths)
+        if not "".join(cells).isprintable():
+            return self.lines([[printable(cell) for cell in row] for row in rows])
+        lengths = list(map(len, cells))
+        self._widths = [max(width, max(lengths[index::count])) for index, width in enumerate(self._widths)]
         layout = "  ".join(f"%{sign}{width}s" for sign, width in zip(self._signs, self._widths, strict=True))
-        return "\n".join([(layout % row).rstrip() for row in zip(*columns, strict=True)])
+        return "\n".join([(layout % tuple(row)).rstrip() for row in rows])
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Container[str] = ()) -> str:
     return Columns(header, right).lines([header, *rows])
-
-
-def _printable_column(cells: Sequence[str]) -> Sequence[str]:
-    return cells if "".join(cells).isprintable() else [printable(cell) for cell in cells]
 
 
 def printable(text: str) -> str:
@@ -52,7 +52,7 @@ def counted(count: int, noun: str) -> str:
 
 def energy_unit(energy_j: float) -> tuple[str, float]:
     """The unit that suits this much, and its joules."""
-    return ("MWh", 3.6e9) if energy_j >= 3.6e10 else ("kWh", 3.6e6) if energy_j >= 3.6e6 else ("Wh", 3600)
+    return ("MWh", 3.6e9) if energy_j >= 3.6e12 else ("kWh", 3.6e6) if energy_j >= 3.6e6 else ("Wh", 3600)
 
 
 def energy(energy_j: float) -> str:

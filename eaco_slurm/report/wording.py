@@ -33,8 +33,7 @@ def prices(site: Site) -> list[str]:
 
 
 def budgets(total: Sums, site: Site) -> str:
-    over = f"{counted(total.over_budget_jobs, 'job')} over budget"
-    return f"{over}, which is a job's max_slowdown times its solo time, plus {site.grace_s:g} s."
+    return f"{counted(total.over_budget_jobs, 'job')} over budget (max_slowdown x solo time + {site.grace_s:g} s)."
 
 
 def sums(total: Sums, site: Site) -> list[str]:

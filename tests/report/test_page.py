@@ -38,7 +38,7 @@ def test_the_charts_hold_the_jobs(daemon):
     daemon.write([job_row("3", START_S + 2 * 86400, slowdown=9, **shared)])
     texts = Page(daemon.eaco("report", "--format", "html")).texts
     marks = {"2026-03-02: 3.00 kWh, measured", "2026-03-04: 2.00 kWh, estimated", "40%: 2 jobs, within"}
-    assert marks | {"over: 1 jobs, over", "2 jobs: predicted 1.04, observed 1.06"} <= set(texts)
+    assert marks | {"over: 1 job, over", "2 jobs: predicted 1.04, observed 1.06"} <= set(texts)
     assert {"2026-03-03", "Jobs over budget"} <= set(texts)
 
 
@@ -51,5 +51,5 @@ def test_a_long_table_ends_with_the_sum_of_the_rest(daemon):
 @pytest.mark.parametrize("most", [0, 1e-9, 0.3, 1, 7, 99.9, 1e12])
 def test_bars_stay_in_their_frame(most):
     chart = charts.stacked("day", ["a", "b"], {"low": [most / 2, 0], "high": [most / 2, 0]}, "kWh")
-    assert 2 <= len(chart.y_ticks) <= 6
+    assert 2 <= len(chart.y_ticks) <= 7
     assert all(charts.TOP - 0.01 <= bar.y <= bar.y + bar.height <= charts.BOTTOM + 0.01 for bar in chart.bars)

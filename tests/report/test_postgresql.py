@@ -1,0 +1,35 @@
+"""The sums are worked out in SQL, so both databases must agree on them."""
+
+import re
+import time
+
+from eaco_slurm.history.tables import GpuRow, NodeHourRow
+from tests.api.rig import START_S, company, decision, job_row, serving
+from tests.history.rig import postgresql
+
+UNTIL = "--until", "2026-03-04"
+COMMANDS = [
+    ("report", "--format", "csv", *UNTIL),
+    ("report", "--by", "day", *UNTIL),
+    ("report", "--by", "user", "1"),
+    ("report", "--format", "html", *UNTIL),
+    ("explain", "1_2"),
+]
+
+
+def outputs(folder, munge_socket, database=None):
+    shared = {"shared_s": 600, "predicted_slowdown": 1.04, "gpus": 2}
+    host, guest = job_row("1_2", slowdown=1.06, **shared), job_row("12", START_S + 1, slowdown=1.3, **shared)
+    late = job_row("3", START_S + 14 * 3600 - 61, 60, estimated=True, user="user2", nodes="node1,node2")
+    node = (
+        GpuRow(uuid="GPU-0", node="node1", slot=1, time_s=time.time(), counter_j=1),
+        NodeHourRow(hour_s=START_S, node="node1", awake_s=3600, busy_s=3600, gpu_energy_j=1e6),
+    )
+    with serving(folder, munge_socket, database=database) as daemon:
+        daemon.write([host, guest, late, *company(host, guest), *node, decision("1", -1, "wait", "for readings")])
+        return [re.sub(r"made .*", "", daemon.eaco(*command)) for command in COMMANDS]
+
+
+def test_postgresql_gives_the_reports_that_sqlite_gives(tmp_path, munge_socket, image):
+    with postgresql(image) as server:
+        assert outputs(tmp_path, munge_socket, f"{server}/postgres") == outputs(tmp_path, munge_socket)
