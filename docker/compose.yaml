@@ -3,6 +3,7 @@ x-host: &host
   image: eaco-slurm-test
   entrypoint: [start-services]
   environment: {LANG: C.UTF-8}
+  dns: [127.0.0.1] # so that the name of a host that is down fails at once
   init: true
   stop_grace_period: 2s
   volumes:

@@ -23,6 +23,10 @@ install -m 755 "$work"/new/eaco/eaco-* /etc/eaco/
 install -m 755 "$work/new/eaco/shim/sbatch" /opt/eaco/shim/
 install -m 644 "$work"/site/* /etc/slurm/
 install -m 600 -o slurm etc/slurmdbd.conf /etc/slurm/
+install -d /var/spool/slurmctld/env_cache
+for user in user1 user2; do
+    printf '%s\n' "USER=$user" "HOME=/home/$user" PATH=/usr/local/bin:/usr/bin:/bin >"/var/spool/slurmctld/env_cache/$user"
+done
 install -m 755 bin/* /usr/local/sbin/
 for service in services/*; do
     install -D -m 755 "$service" "/etc/sv/${service#services/}/run"

@@ -88,6 +88,9 @@ local function submit(job)
         return refuse_shards()
     end
     map_models(job, job.features)
+    if (job.admin_comment or ""):find("eaco%-") then -- only EaCO may write its words, whatever client submits
+        job.admin_comment = (job.admin_comment:gsub("eaco%-%a+:%S*", ""))
+    end
 
     local extra = " " .. (job.extra or "")
     local at = extra:find(" eaco%-job:%S*$")

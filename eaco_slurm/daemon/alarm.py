@@ -16,6 +16,11 @@ class Alarm:
         self._started_s = 0.0
         self._stopped = False
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether somebody asked for the cycle that is running."""
+        return self._wanted >= self._started
+
     def hurry(self) -> None:
         with self._changed:
             self._hurry_until_s = time.monotonic() + HURRY_S

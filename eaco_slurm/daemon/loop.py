@@ -24,9 +24,8 @@ from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.settings import Settings
-from eaco_slurm.slurm.cluster import Config
+from eaco_slurm.slurm.cluster import OLDEST_SLURM, Config
 
-OLDEST_SLURM = (23, 11, 5)
 PAUSED = "paused"  # the name of the switch that `eaco pause` sets
 log = logging.getLogger(__name__)
 
@@ -56,14 +55,14 @@ class Loop:
         paused = "an admin has paused sharing" * self.paused
         return self.why_observing or paused or "the daemon cannot write its history" * bool(self.journal.trouble)
 
-    def cycle(self) -> bool:
+    def cycle(self, hasty: bool = False) -> bool:
         """Returns whether Slurm was changed in a way that the next cycle should soon see."""
         try:
-            world = self._survey.look()
+            world = self._survey.look(hasty)
             self._check_version(world.config)
             self._book(world)
             if not self.why_observing and self._warden.follow_up(world):
-                world = self._survey.look()
+                world = self._survey.look(hasty=True)
                 self._book(world)
             scene = Scene(world, self.settings, self.register, holders(world, self._survey), dict(self.inbox.latest))
             changed = self._imagine(scene) if self.why_observing else self._act(scene)

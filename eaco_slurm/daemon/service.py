@@ -77,7 +77,7 @@ def _run(loop: Loop, alarm: Alarm) -> None:
     trouble = ""
     while alarm.next_cycle():
         try:
-            if loop.cycle():
+            if loop.cycle(hasty=alarm.is_awaited):
                 alarm.hurry()
             trouble = ""
         except Exception as error:  # leases and pins run out by themselves, and the next cycle may do better

@@ -49,11 +49,12 @@ class Survey:
         self._config, self._limits = _Aging(cluster.read_config), _Aging(limits.read)
         self._details: dict[int, tuple[object, Details]] = {}
 
-    def look(self) -> World:
+    def look(self, hasty: bool = False) -> World:
+        """A hasty look, which an epilog waits for, makes do with the last word of what seldom changes."""
         now_s, jobs = time.time(), queue.read()
         # After the jobs, so that GPUs which Slurm has given away in between show as taken.
         nodes = cluster.read_nodes()
-        urgent = any(job.is_waiting for job in jobs)
+        urgent = not hasty and any(job.is_waiting for job in jobs)
         config = self._config.get(urgent)
         present = {job.raw_id for job in jobs if not job.has_ended}
         self._details = {raw_id: known for raw_id, known in self._details.items() if raw_id in present}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from eaco_slurm.slurm import commands, gres
 
+OLDEST_SLURM = (23, 11, 5)  # before it, Slurm can give a shared GPU to an exclusive job
 _UNUSABLE = re.compile(r"down(?<!powered_down)|drain|fail|future|invalid|not_responding|reboot|unknown")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from eaco_slurm.errors import EacoError
 
 TIMEOUT_S = 30
+YEAR_MIN = 365 * 1440  # the limit that backfill gives a job that has none
 _FILTERS = ("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
 
 
@@ -74,7 +75,8 @@ def epoch_s(value: str) -> int | None:
 def minutes(value: str) -> int | None:
     """A limit written `[[days-]hours:]minutes:seconds`; None for UNLIMITED and the like."""
     found = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):\d+", value)
-    return int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3]) if found else None
+    total = int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3]) if found else YEAR_MIN
+    return None if total == YEAR_MIN else total
 
 
 def hosts(hostlist: str) -> list[str]:

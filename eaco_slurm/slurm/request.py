@@ -62,7 +62,8 @@ def convert(job: QueuedJob, details: Details, config: Config, limits: JobLimits)
         change |= {"CPUsPerTask": str(_cpus_per_task(job, details, cpus)), "NumCPUs": str(cpus * job.node_count)}
     elif per_gpu_cpus:
         change["MinCPUsNode"] = str(cpus)
-        was |= {"MinCPUsNode": str(details.min_cpus_per_node), "NumCPUs": str(details.cpus)}
+        if not own_cpus:  # else Slurm would count too few CPUs in the request, until it starts
+            was |= {"MinCPUsNode": str(details.min_cpus_per_node), "NumCPUs": str(details.cpus)}
     if per_gpu_mib:
         change["MinMemoryNode"] = str(per_gpu_mib)
     was |= {"CpusPerTres": details.cpus_per_tres} if own_cpus else {}

@@ -43,7 +43,7 @@ def test_devices_and_memory():
 
 def test_hostlists_and_limits_of_time():
     assert commands.hosts("n[08-10,3],r[1-2]g[1,2],solo") == "n08 n09 n10 n3 r1g1 r1g2 r2g1 r2g2 solo".split()  # noqa: SIM905
-    limits = ("10:00", "1:02:00", "2-00:01:00", "UNLIMITED", "NOT_SET")
+    limits = ("10:00", "1:02:00", "2-00:01:00", "UNLIMITED", "365-00:00:00")
     assert [commands.minutes(limit) for limit in limits] == [10, 62, 2881, None, None]
 
 

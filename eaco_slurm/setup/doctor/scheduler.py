@@ -7,9 +7,9 @@ from eaco_slurm.setup.doctor.findings import Finding, failure, ok, warning
 from eaco_slurm.setup.doctor.site import Node, Site
 from eaco_slurm.setup.hostlists import compress
 from eaco_slurm.slurm import gres
+from eaco_slurm.slurm.cluster import OLDEST_SLURM
 from eaco_slurm.slurm.commands import hosts
 
-OLDEST_SLURM = (23, 11, 5)  # as in the daemon's loop
 CONFIGURE = "Run `eaco configure` on one of them, install what it writes, and restart slurmctld and slurmd."
 CONFINE = "Set ProctrackType=proctrack/cgroup and TaskPlugin=task/cgroup, and ConstrainDevices=yes in cgroup.conf."
 
