@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV := .venv
+READY := $(VENV)/.installed
+
+.PHONY: demo test lint bench soak
+
+demo:
+	docker/cluster up
+	$(PYTHON) docker/demo.py
+
+test: $(READY)
+	$(VENV)/bin/pytest $(ARGS)
+
+lint: $(READY)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+bench: $(READY)
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+soak: $(READY)
+	docker/cluster down
+	docker/cluster up
+	$(VENV)/bin/python -m benchmarks.soak $(ARGS)
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "EaCO needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
