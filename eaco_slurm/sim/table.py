@@ -12,7 +12,8 @@ from eaco_slurm.slurm.dumps import read_text
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 10
-DECIMAL_COMMA = re.compile(r"(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+)")  # 1,234 could be either and is refused
+GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")  # 1.234 and 1,234 are each a thousand somewhere
+DECIMAL = re.compile(r"(?<![^\s;|+\"])\d+([.,])\d+(?![^\s;|+\"%])")
 MOST = 1e12
 
 
@@ -20,6 +21,7 @@ MOST = 1e12
 class Row:
     where: str
     cells: dict[str, str]
+    decimal_mark: str  # empty where the file does not show which it uses
 
     def error(self, cause: str) -> EacoError:
         return EacoError(f"{self.where}: {cause}")
@@ -31,8 +33,10 @@ class Row:
 
     def number(self, column: str, least: float = 0, most: float = MOST, text: str | None = None) -> float:
         text = self.text(column) if text is None else text.strip()
+        if (grouped := GROUPED.fullmatch(text)) and grouped[1] != self.decimal_mark:
+            raise self.error(f"{column} is {text!r}, which may mean thousands; write it like 1234 or 1.2340")
         try:
-            value = float(text.replace(",", ".") if DECIMAL_COMMA.fullmatch(text) else text)
+            value = float(text.replace(",", ".") if self.decimal_mark == "," else text)
         except ValueError:
             value = math.nan
         if math.isnan(value):
@@ -50,6 +54,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     lines = read_text(path).split("\n")
     at, delimiter, names = _find_header(path, lines, columns)
     reader = csv.reader((line + "\n" for line in lines[at + 1 :]), delimiter=delimiter, skipinitialspace=True)
+    mark = "." if delimiter == "," else _decimal_mark(lines[at + 1 :], delimiter)
     needed = max(map(names.index, columns)) + 1
     try:
         for cells in reader:
@@ -60,7 +65,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             if any(cells[len(names) :]) or len(cells) < needed - 1:
                 raise EacoError(f"{where}: {len(cells)} values where the header has {len(names)}")
             # Some programs leave out an empty last cell.
-            yield Row(where, dict(zip(names, [*cells, ""], strict=False)))
+            yield Row(where, dict(zip(names, [*cells, ""], strict=False)), mark)
     except csv.Error as error:
         raise EacoError(f"{path}, line {at + 1 + reader.line_num}: {error}") from error
 
@@ -77,6 +82,12 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[
     if twice := [column for column in columns if names.count(column) > 1]:
         raise EacoError(f"{path}, line {at + 1}: the header has {twice[0]} twice")
     return at, delimiter, names
+
+
+def _decimal_mark(lines: list[str], delimiter: str) -> str:
+    """That of the first number which leaves no doubt. Semicolons hint at a locale where a point parts thousands."""
+    numbers = (number for line in lines for number in DECIMAL.finditer(line))
+    return next((number[1] for number in numbers if not GROUPED.fullmatch(number[0])), "" if delimiter == ";" else ".")
 
 
 def _name(cell: str) -> str:

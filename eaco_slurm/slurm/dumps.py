@@ -1,11 +1,13 @@
 """Reads what `sacct` wrote: `--parsable2` with a header or a list of its fields, or `--json`."""
 
 import codecs
+import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,15 @@ NEEDED = {
     "AllocTRES": ("alloctres", "allocgres", "reqtres"),
 }
 ADVICE = "sacct -a -X -P -o JobID,User,Account,Submit,Start,End,Elapsed,State,Timelimit,AllocTRES,JobName"
+DELIMITERS = "|;\t,"
+TITLE_LINES = 10
 DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)(?:\.\d+)?")
 GPUS = re.compile(r"(?:^|,)\s*(?:gres/)?gpu(:[^=,]+?)?[=:](\d+)(?=,|$|\()", re.IGNORECASE)
 NODES = re.compile(r"(?:^|,)\s*node=(\d+)", re.IGNORECASE)
 JOB_ID = re.compile(r"\d+(?:_\d+|_\[.*|\+\d+)?(\..+)?")
 NO_LIMIT_MINUTES = 0xFFFFFFFE  # Slurm's NO_VAL; INFINITE is one more
+
+Lines = list[tuple[int, str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,50 +79,69 @@ def read_text(path: Path) -> str:
 
 
 def _read_parsable(text: str, path: str | Path, fields: Sequence[str] | None) -> Iterator[DumpedJob]:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" \t|")]
-    header = next((index for index, (_, line) in enumerate(lines[:10]) if _is_header(line)), None)
-    if header is not None:
-        where, names, lines = f"{path}, line {lines[header][0]}", lines[header][1].split("|"), lines[header + 1 :]
-    elif fields:
-        where, names = f"{path}: --fields", list(fields)
-    elif not lines:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" " + DELIMITERS)]
+    if not lines:
         raise EacoError(f"{path}, line 1: the file is empty; write it with: {ADVICE}")
-    else:
-        raise EacoError(
-            f"{path}, line {lines[0][0]}: no header with JobID among fields parted by |; "
-            f"name the columns with --fields, or write the dump with: {ADVICE}"
-        )
-    columns = [_column(name) for name in names]
-    for needed, choices in NEEDED.items():
-        if not set(choices) & set(columns):
-            raise EacoError(f"{where}: the field {needed} is missing; write the dump with: {ADVICE}")
+    layout, lines = _find_layout(lines, path, fields)
+    jobs = steps = 0
     for number, line in lines:
         try:
-            if not _is_header(line) and (job := _parse_row(_split(line, columns))):
+            if line == layout.header:
+                continue  # several dumps, one after the other
+            if job := _parse_row(layout.split(line)):
+                jobs += 1
                 yield job
-        except ValueError as error:
+            else:
+                steps += 1
+        except (ValueError, csv.Error) as error:
             raise EacoError(f"{path}, line {number}: {error}") from error
+    if steps and not jobs:
+        raise EacoError(f"{path}, line {lines[0][0]}: every JobID has a dot, so it holds only steps and no job")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    columns: list[str]
+    delimiter: str = "|"
+    header: str = ""
+
+    def split(self, line: str) -> dict[str, str]:
+        """sacct does not escape a | in a job's name, so any extra ones belong to it. A spreadsheet quotes instead."""
+        as_written = self.delimiter == "|" and '"' not in self.header
+        cells = line.split("|") if as_written else next(csv.reader([line], delimiter=self.delimiter))
+        extra = len(cells) - len(self.columns)
+        if extra > 0 and as_written and "jobname" in self.columns:
+            at = self.columns.index("jobname")
+            cells[at : at + extra + 1] = ["|".join(cells[at : at + extra + 1])]
+        elif extra and not (extra == 1 and not cells[-1]):
+            raise ValueError(f"{len(cells)} fields where {len(self.columns)} are expected")
+        return {column: cell.strip() for column, cell in zip(self.columns, cells, strict=False)}
+
+
+def _find_layout(lines: Lines, path: str | Path, fields: Sequence[str] | None) -> tuple[Layout, Lines]:
+    """The columns, by the header or else by `fields`, and the lines that hold jobs."""
+    for (index, (number, line)), delimiter in product(enumerate(lines[:TITLE_LINES]), DELIMITERS):
+        columns = [_column(name) for name in line.split(delimiter)]
+        if {"jobid", "jobidraw"} & set(columns) and {"user", "start", "state", "elapsed"} & set(columns):
+            return _checked(Layout(columns, delimiter, line), f"{path}, line {number}"), lines[index + 1 :]
+    if not fields:
+        raise EacoError(
+            f"{path}, line {lines[0][0]}: no header with JobID; "
+            f"name the columns with --fields, or write the dump with: {ADVICE}"
+        )
+    return _checked(Layout([_column(name) for name in fields]), f"{path}: --fields"), lines
+
+
+def _checked(layout: Layout, where: str) -> Layout:
+    for needed, choices in NEEDED.items():
+        if not set(choices) & set(layout.columns):
+            raise EacoError(f"{where}: the field {needed} is missing; write the dump with: {ADVICE}")
+    return layout
 
 
 def _column(name: str) -> str:
     """sacct's field names ignore case, and may carry a width as in JobName%30."""
-    return name.partition("%")[0].strip().lower()
-
-
-def _is_header(line: str) -> bool:
-    return "jobid" in line.lower() and len({"jobid", "jobidraw", "start"} & set(map(_column, line.split("|")))) > 1
-
-
-def _split(line: str, columns: list[str]) -> dict[str, str]:
-    """sacct does not escape a | in a job's name, so any extra ones belong to it."""
-    cells = line.split("|")
-    extra = len(cells) - len(columns)
-    if extra > 0 and "jobname" in columns:
-        at = columns.index("jobname")
-        cells[at : at + extra + 1] = ["|".join(cells[at : at + extra + 1])]
-    elif extra and not (extra == 1 and not cells[-1]):
-        raise ValueError(f"{len(cells)} fields where {len(columns)} are expected")
-    return {column: cell.strip() for column, cell in zip(columns, cells, strict=False)}
+    return re.sub(r'[\s_"]', "", name.partition("%")[0]).lower()
 
 
 def _parse_row(row: dict[str, str]) -> DumpedJob | None:

@@ -40,7 +40,7 @@ def test_a_wrong_call_is_refused_before_anything_runs(arguments, message, simula
     [
         lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
         lambda text: text.replace(",", "\t").encode("utf-16"),
-        lambda text: text.replace(",", ";").replace("4.72", "4,72").encode(),
+        lambda text: text.replace(",", ";").replace(".", ",").encode(),
         lambda text: ("Exported today\n\n" + text.replace("\n", "\n,,\n")).encode(),
         lambda text: (text[: text.index("\n")].upper().replace(",", " , ") + text[text.index("\n") :]).encode(),
     ],
@@ -74,4 +74,11 @@ def test_files_as_spreadsheets_save_them_read_the_same(resave, small):
 def test_a_malformed_scenario_is_refused_with_file_line_and_cause(file, old, new, message, small):
     (small / file).write_text((small / file).read_text().replace(old, new, 1))
     with pytest.raises(EacoError, match=re.escape(message)):
+        read_scenario(small)
+
+
+def test_a_point_that_may_part_thousands_is_not_guessed_at(small):
+    jobs = small / "jobs.csv"
+    jobs.write_text(jobs.read_text().replace(",", ";").replace(";4237;", ";4.237;"))
+    with pytest.raises(EacoError, match=r"line 4: submit_s is '4\.237', which may mean thousands"):
         read_scenario(small)

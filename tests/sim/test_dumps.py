@@ -52,8 +52,15 @@ def test_steps_running_jobs_jobs_that_never_started_and_bars_in_names(dump):
 def test_other_forms_of_the_same_dump_read_the_same(dump):
     jobs = read_dump(dump(f"{HEADER}\n{ROWS}"))
     assert read_dump(dump(ROWS), HEADER.replace("|", ",").replace("JobName", "jobname%40")) == jobs
-    assert read_dump(dump(f"\ufeffJanuary\n\n{HEADER.upper()}\n{ROWS}\n{HEADER}\n".replace("\n", "\r\n"))) == jobs
+    assert (
+        read_dump(dump(f"\ufeffJanuary\n\n{HEADER.upper()}\n{ROWS}\n{HEADER.upper()}\n".replace("\n", "\r\n"))) == jobs
+    )
     assert read_dump(dump(f"{HEADER}\n{ROWS}".replace("\n", "|\n"))) == jobs
+
+
+def test_a_dump_with_another_delimiter(dump):
+    text = f"{HEADER}\n{ROWS}".replace("a|b", "ab")
+    assert read_dump(dump(text.replace("|", ";"))) == read_dump(dump(text))
 
 
 def test_json(dump):
@@ -66,6 +73,7 @@ def test_json(dump):
     [
         ("", "line 1: the file is empty"),
         (ROWS, "line 1: no header"),
+        (f"{HEADER}\n{ROWS.splitlines()[1]}", "line 2: every JobID has a dot"),
         (HEADER.replace("AllocTRES", "NCPUS"), "line 1: the field AllocTRES is missing"),
         (f"{HEADER}\n{ROWS}5|bob", "line 7: 2 fields where 10 are expected"),
         (f"{HEADER}\n{ROWS}".replace("30:00", "long"), "line 4: Elapsed is 'long'"),
