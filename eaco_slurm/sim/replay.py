@@ -86,6 +86,7 @@ def assumptions(scenario: Scenario, settings: Settings) -> list[str]:
         "Jobs of one user and name are one workload; none writes checkpoints, and CPUs and RAM never run short.",
         "The light mix is the paper's four models (5-48% utilisation) in equal parts. "
         f"In the heavy mix {MIXES['heavy']:.0%} of workloads fill their GPU.",
+        "The history starts empty, and a workload's first job joins nobody, so a short dump understates the saving.",
         "Each job arrives when it really started; one that was still running ends with the dump.",
         f"The cluster has {cluster.nodes} nodes of {cluster.gpus_per_node} GPUs, enough for the dump's peak. "
         f"A node draws {cluster.node_base_w:g} W, and {cluster.gpu_idle_w:g} W for each GPU, before any work.",

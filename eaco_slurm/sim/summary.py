@@ -65,4 +65,4 @@ def table(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> str:
 
 def saving_range(rows: Sequence[Row], policy: str, key: str) -> str:
     values = [row[key] for row in rows if row["policy"] == policy]
-    return f"{min(values):z.1f}% to {max(values):z.1f}%"
+    return " to ".join(dict.fromkeys(f"{value:z.1f}%" for value in (min(values), max(values))))
