@@ -73,7 +73,6 @@ class Sums(Struct):
 class Page(Struct):
     fields: tuple[str, ...]
     jobs: Raw  # a list of `Job`, which the daemon encodes straight from the database's rows
-    total: Sums
     after_s: float | None  # asks for the next page; None on the last
 
 

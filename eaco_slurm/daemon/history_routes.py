@@ -58,7 +58,9 @@ class HistoryRoutes:
             window = node_time.window(database, _time("since_s"), _time("until_s"), now_s)
             hours, late = node_time.hours(database, *window), node_time.late_hours(database, window[0])
             spans = node_time.spans(database, *window, in_slurm, asleep)
-            return _json(NodeTime(*window, hours, late, spans, self._figures(Selection(), now_s).solo_gpu_s(*window)))
+            solo_gpu_s = self._figures(Selection(), now_s).solo_gpu_s(*window)
+            since_s = min(max(window[0], node_time.first_heard_s(database, now_s)), window[1])
+        return _json(NodeTime(since_s, window[1], hours, late, spans, solo_gpu_s))
 
     def _decisions(self) -> list[dict[str, Any]]:
         selection = _selection()

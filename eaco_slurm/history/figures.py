@@ -51,9 +51,8 @@ class Figures:
             on_page = or_(later, _J.end_s.is_(None)) if last_s is None else and_(later, _J.end_s <= last_s)
             query = select(*(columns[name] for name in Job.__struct_fields__)).where(self._chosen, on_page)
             rows = _tuples(session, query)
-            total = Sums(*session.execute(select(*self._sums()).where(self._chosen, on_page)).one())
         rows.sort(key=itemgetter(Job.__struct_fields__.index("start_s")))
-        return Page(Job.__struct_fields__, msgspec.Raw(msgspec.json.encode(rows)), total, last_s)
+        return Page(Job.__struct_fields__, msgspec.Raw(msgspec.json.encode(rows)), last_s)
 
     def sums(self, by: Key) -> list[tuple[str | float, Sums]]:
         """By time, the key is the start of the quarter of an hour in which the jobs ended."""

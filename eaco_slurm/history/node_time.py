@@ -25,6 +25,13 @@ def window(database: Database, since_s: float | None, until_s: float | None, now
     return min(start_s, end_s), end_s
 
 
+def first_heard_s(database: Database, now_s: float) -> float:
+    """When the history began, which is some way into its first hour."""
+    with database.session() as session:
+        first = session.execute(select(_H.hour_s, _H.awake_s).order_by(_H.hour_s, _H.awake_s.desc()).limit(1)).first()
+    return now_s if first is None else float(max(min(first.hour_s + HOUR_S, now_s) - first.awake_s, first.hour_s))
+
+
 def hours(database: Database, since_s: float, until_s: float) -> list[NodeHour]:
     query = select(_H.hour_s, *map(func.sum, _AMOUNTS)).where(_H.hour_s >= since_s, _H.hour_s < until_s)
     with database.session() as session:

@@ -17,8 +17,8 @@ _FIELDS = Job.__struct_fields__
 def as_json(source: Source) -> Iterator[bytes]:
     site, encoder, sums, opening = source.site, msgspec.json.Encoder(), [], b'{"jobs": [\n'
     for page in source.pages():
-        sums.append(page.total)
         for jobs in _batches(page):
+            sums.append(totals.of_jobs(jobs))
             lines = encoder.encode_lines([_priced(job, site) for job in jobs])
             yield opening + lines[:-1].replace(b"\n", b",\n")
             opening = b",\n"
@@ -39,10 +39,10 @@ def as_table(source: Source) -> Iterator[bytes]:
     header = table_header(site)
     columns, rows = Columns(header, right=header[4:-1]), [header]
     for page in source.pages():
-        jobs = jobs_of(page)
-        sums.append(page.total)
-        marks |= marks_of(jobs)
-        rows += table_rows(jobs, site)
+        for jobs in _batches(page):
+            sums.append(totals.of_jobs(jobs))
+            marks |= marks_of(jobs)
+            rows += table_rows(jobs, site)
         if page.after_s is None:
             total = totals.added(sums)
             if not total.jobs:

@@ -43,8 +43,8 @@ class Saving:
 class Nodes:
     def __init__(self, time: NodeTime, site: Site) -> None:
         self._time, self._site = time, site
-        hours = math.ceil((time.until_s - time.since_s) / HOUR_S)
-        self._starts_s = pd.Index([int(time.since_s) + hour * HOUR_S for hour in range(hours)], dtype=int).to_series()
+        hours = range(int(time.since_s // HOUR_S), math.ceil(time.until_s / HOUR_S) * (time.since_s < time.until_s))
+        self._starts_s = pd.Index([hour * HOUR_S for hour in hours], dtype=int).to_series()
         self._hours = self._with_states(self._booked_hours())
 
     def by_period(self, period: str) -> pd.DataFrame:

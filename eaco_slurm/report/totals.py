@@ -1,13 +1,13 @@
 """Adds up sums of jobs, by name or by period, and says what follows from them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Any
 
 from msgspec import structs
 
-from eaco_slurm.api.reports import Site, Sums
+from eaco_slurm.api.reports import Job, Site, Sums
 from eaco_slurm.report.source import Source
 
 NAMES = ("user", "account")
@@ -16,6 +16,27 @@ PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 def added(parts: Iterable[Sums]) -> Sums:
     return Sums(*map(sum, zip(*map(structs.astuple, parts), strict=True)))
+
+
+def of_jobs(jobs: Sequence[Job]) -> Sums:
+    """As the daemon sums a group, which for jobs that are at hand already is slower."""
+    shared = [job for job in jobs if job.shared_s > 0]
+    return Sums(
+        jobs=len(jobs),
+        shared_jobs=len(shared),
+        over_budget_jobs=sum([job.over_budget for job in jobs]),
+        incomplete_jobs=sum([job.incomplete for job in jobs]),
+        runtime_s=sum([job.runtime_s for job in jobs]),
+        gpu_s=sum([job.runtime_s * job.gpus for job in jobs]),
+        shared_runtime_s=sum([job.runtime_s for job in shared]),
+        shared_solo_s=sum([job.runtime_s / (job.slowdown or 1) for job in shared]),
+        gpu_energy_j=sum([job.gpu_energy_j or 0 for job in jobs]),
+        idle_energy_j=sum([job.idle_energy_j or 0 for job in jobs]),
+        base_energy_j=sum([job.base_energy_j or 0 for job in jobs]),
+        measured_energy_j=sum(
+            [(job.gpu_energy_j or 0) + (job.idle_energy_j or 0) for job in jobs if not job.estimated]
+        ),
+    )
 
 
 def figures(sums: Sums, site: Site) -> dict[str, Any]:

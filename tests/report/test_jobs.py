@@ -93,7 +93,12 @@ def test_groups(daemon, time_zone, by, zone, wanted):
     report = daemon.json("report", "--by", by)
     assert {group["name"]: group["jobs"] for group in report["groups"]} == wanted
     assert {row[by]: int(row["jobs"]) for row in rows_of(daemon, "--by", by)} == wanted
-    assert report["total"] == daemon.json("report")["total"]
+
+
+def test_the_total_is_the_same_by_job_and_by_group(daemon):
+    odd = job_row("3", estimated=True, gpus=4), job_row("4", metered_s=0), job_row("5", shared_s=9, slowdown=None)
+    daemon.write([job_row("1"), job_row("2", shared_s=9, slowdown=1.5), *odd])
+    assert daemon.json("report")["total"] == pytest.approx(daemon.json("report", "--by", "user")["total"])
 
 
 def test_cost_and_co2_at_the_sites_rates(tmp_path, munge_socket):

@@ -100,6 +100,12 @@ def test_a_period_has_its_mean_numbers_of_nodes(pair):
     assert [day[f"{state}_nodes"] for state in ("busy", "idle", "asleep", "silent")] == pytest.approx([1, 0.2, 0.8, 0])
 
 
+def test_the_time_before_the_history_began_does_not_count(daemon):
+    daemon.write([*node("node1", range(1, 11), busy=True), hour_row("node1", 0, awake_h=0.25, busy=True)])
+    report = daemon.json("report", "--by", "day", *WINDOW)
+    assert (report["nodes"]["since_s"], report["groups"][0]["busy_nodes"]) == (START_S + 0.75 * HOUR_S, 1)
+
+
 def test_a_choice_of_jobs_claims_no_saving(pair):
     assert pair.json("report", "--by", "user", "--account", "lab1", *WINDOW)["nodes"] is None
 
