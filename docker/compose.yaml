@@ -3,7 +3,9 @@ x-host: &host
   image: eaco-slurm-test
   entrypoint: [start-services]
   environment: {LANG: C.UTF-8}
-  dns: [127.0.0.1] # so that the name of a host that is down fails at once
+  # The name of a host that is down must fail soon, and without leaving the cluster.
+  dns: [127.0.0.1]
+  dns_opt: ["timeout:1", "attempts:1"]
   init: true
   stop_grace_period: 2s
   volumes:

@@ -1,5 +1,6 @@
 """Feeds the policy with what the agents saw, and stores what it makes of that."""
 
+import logging
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -16,6 +17,8 @@ from eaco_slurm.history.queries import lesson_row
 from eaco_slurm.history.tables import JobRow
 from eaco_slurm.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 class Ledgers:
     def __init__(
@@ -26,7 +29,10 @@ class Ledgers:
         self._readings = Readings(settings.policy.reading_s)
         for row in register.rows.values():
             if row.ledger:
-                policy.restore(row.job, msgspec.json.decode(row.ledger, type=Ledger))
+                try:
+                    policy.restore(row.job, msgspec.json.decode(row.ledger, type=Ledger))
+                except msgspec.DecodeError as error:
+                    log.warning("job %s: its ledger cannot be read, and starts anew: %s", row.job, error)
 
     def digest(self, samples: Sequence[tuple[str, Sample]]) -> None:
         on_nodes, by_raw_id = self._register.on_nodes(), self._register.by_raw_id

@@ -108,6 +108,8 @@ class Register:
         if job.is_running or (job.has_ended and job.nodelist):
             row.try_start_s, row.try_end_s = job.start_s or now_s, None
             row.nodes = ",".join(job.nodes)
+            if not job.restarts:  # Slurm moves the start of a job whose node had to wake
+                row.start_s = row.try_start_s
         elif row.try_end_s is None:
             row.try_end_s = min(job.end_s or now_s, now_s) if job.is_leaving else min(job.submit_s, now_s)
         row.state, row.restarts, row.end_s = job.state, job.restarts, None

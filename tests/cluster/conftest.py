@@ -35,10 +35,15 @@ def history(running_cluster):
     A pair that has failed is never tried again, so each test that makes one fail has a tag of its own.
     """
     cluster, suffix = running_cluster, os.urandom(3).hex()
-    tagged = {"light": "alexnet", "bully": "bully"} | dict.fromkeys(["turncoat", "creeper", "spiker"], "resnet18")
+    tagged = {"light": "alexnet", "bully": "bully", "quiet": "resnet50"}
+    tagged |= dict.fromkeys(["turncoat", "creeper", "spiker"], "resnet18")
     jobs = [cluster.submit(train(name, 8), sbatch="sbatch") for name in ("alexnet", "resnet18", "resnet50", "vgg16")]
     jobs += [cluster.submit(train("alexnet", 8), user="user2", sbatch="sbatch")]
     for tag, name in tagged.items():
-        jobs.append(cluster.submit(train(name, 8), f"--gres=gpu:1 --eaco-exclusive --eaco-tag {tag}-{suffix}"))
+        jobs.append(
+            cluster.submit(
+                train(name, 8, "--quiet" * (tag == "quiet")), f"--gres=gpu:1 --eaco-exclusive --eaco-tag {tag}-{suffix}"
+            )
+        )
     assert {row["state"] for row in cluster.report(*jobs).values()} == {"COMPLETED"}
     return {tag: f"--eaco-tag {tag}-{suffix}" for tag in tagged}

@@ -139,5 +139,5 @@ class Cluster:
     def reset(self):
         self.run("sh", "-c", "scancel -Q -u user1; scancel -Q -u user2", user="root")
         self.undo.close()
-        wait_for(lambda: not self.sh("squeue -h", user="root"), "an empty queue")
+        wait_for(lambda: self.run("sh", "-c", 'q=$(squeue -h) && [ -z "$q" ]').returncode == 0, "an empty queue")
         wait_for(self.is_ready, "the daemon to see 12 idle GPUs")

@@ -137,8 +137,8 @@ def test_what_a_pinned_job_finds(cluster):
     def frameworks_do_not_preallocate_and_the_log_starts_empty(node):
         show = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH"
         cluster.sh("echo stale > reused.log")
-        for chosen, expected in (("", "false true"), ("XLA_PYTHON_CLIENT_PREALLOCATE=true", "true true")):
-            job = cluster.submit(show, f"-w {node} --gres=gpu:1 -o reused.log", sbatch=f"{chosen} eaco-sbatch")
+        for chosen, expected in (("NONE", "false true"), ("ALL,XLA_PYTHON_CLIENT_PREALLOCATE=true", "true true")):
+            job = cluster.submit(show, f"-w {node} --gres=gpu:1 -o reused.log --export={chosen}")
             cluster.wait_state(job, "COMPLETED")
             assert cluster.sh("cat reused.log") == expected
 
