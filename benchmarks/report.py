@@ -69,7 +69,7 @@ def fill(file: Path, jobs: int) -> None:
         database.write(rows)
     hours_s = range((now_s - YEAR_S) // 3600 * 3600, now_s - 3600, 3600)
     hours = ((hour_s, f"node{node}") for hour_s in hours_s for node in range(NODES))
-    columns = f"{NodeHourRow.__tablename__} (hour_s, node, gpu_energy_j, idle_energy_j, awake_s, busy_s)"
+    columns = f"{NodeHourRow.table.name} (hour_s, node, gpu_energy_j, idle_energy_j, awake_s, busy_s)"
     with closing(sqlite3.connect(file)) as connection, connection:
         connection.executemany(f"INSERT INTO {columns} VALUES (?, ?, 3e6, 1e6, 3600, 3000)", hours)
 

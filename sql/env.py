@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from eaco_slurm.history.tables import Row
+from eaco_slurm.history.tables import METADATA
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=Row.metadata,
+    target_metadata=METADATA,
     render_as_batch=True,
     transactional_ddl=True,
 )

@@ -34,12 +34,15 @@ def call(daemon: Daemon, target: str, message: Any = None, timeout_s: float = 30
 
 def fetch(daemon: Daemon, target: str, message: Any = None, timeout_s: float = 30) -> bytes:
     """As `call`, but the answer's bytes. `timeout_s` bounds the whole call."""
+    body = b"" if message is None else json.dumps(message).encode()
+    if len(body) > MAX_REQUEST_BYTES:
+        raise Refused(413, f"a request to the EaCO daemon may hold at most {MAX_REQUEST_BYTES} bytes")
     # A thread, because neither a name lookup nor munged can be given a timeout.
     results: list[bytes | Exception] = []
 
     def work() -> None:
         try:
-            results.append(_exchange(daemon, target, message, timeout_s))
+            results.append(_exchange(daemon, target, body, timeout_s))
         except (OSError, UnicodeError, munge.MungeError) as error:
             results.append(error)
 
@@ -52,8 +55,8 @@ def fetch(daemon: Daemon, target: str, message: Any = None, timeout_s: float = 3
     return _body(daemon, result)
 
 
-def _exchange(daemon: Daemon, target: str, message: Any, timeout_s: float) -> bytes:
-    method, body = ("GET", b"") if message is None else ("POST", json.dumps(message).encode())
+def _exchange(daemon: Daemon, target: str, body: bytes, timeout_s: float) -> bytes:
+    method = "POST" if body else "GET"
     head = (
         f"{method} {target} HTTP/1.0\r\n"
         f"Authorization: MUNGE {munge.sign(method, target, body, daemon.munge_socket)}\r\n"

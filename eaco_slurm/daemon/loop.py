@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Sequence
 
 from eaco_slurm.core.actions import Place
@@ -26,6 +27,8 @@ from eaco_slurm.history.journal import Journal
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm.cluster import OLDEST_SLURM, Config
 
+STORE_DUTY = 10  # a large cluster's rows are stored again after this many times as long as that took
+MAX_UNSTORED_S = 30
 PAUSED = "paused"  # the name of the switch that `eaco pause` sets
 log = logging.getLogger(__name__)
 
@@ -48,6 +51,7 @@ class Loop:
         self._ledgers = Ledgers(settings, self.policy, self.register, self.meter, self._warden, self.journal)
         self._signatures = Signatures(self.register, self.journal)
         self._waiting_since_s: dict[str, float] = {}
+        self._next_store_s = 0.0
         self._observed: set[str] | None = None
 
     @property
@@ -66,12 +70,19 @@ class Loop:
                 self._book(world)
             scene = Scene(world, self.settings, self.register, holders(world, self._survey), dict(self.inbox.latest))
             changed = self._imagine(scene) if self.why_observing else self._act(scene)
-            with self.policy_lock:
-                self._ledgers.store(world.now_s)
             self.scene = scene
         finally:
-            self.journal.flush()
+            if not hasty and time.monotonic() >= self._next_store_s:
+                self.store()
         return changed
+
+    def store(self) -> None:
+        started_s = time.monotonic()
+        with self.policy_lock:
+            self._ledgers.store(time.time())
+        self.journal.flush()
+        took_s = time.monotonic() - started_s
+        self._next_store_s = started_s + min(STORE_DUTY * took_s, MAX_UNSTORED_S) * (not self.journal.trouble)
 
     def _check_version(self, config: Config) -> None:
         if self._observe:

@@ -6,7 +6,6 @@ from functools import partial
 
 from eaco_slurm.core.actions import Place, Queue, Wait
 from eaco_slurm.core.outlook import stretched_limit_s
-from eaco_slurm.daemon import promises
 from eaco_slurm.daemon.hands import Hands
 from eaco_slurm.daemon.leases import Leases
 from eaco_slurm.daemon.lineup import Candidate, Lineup
@@ -87,7 +86,7 @@ class Placer:
 
         # Slurm plans the queue by time limits. A host's is stretched now if others wait, or no guest could ever come.
         limit_min = self._stretched_min(job) if hosts or (rivals and not job.deadline_s) else None
-        stay = Stay(action.gpus, now_s + promises.limit_s(job), candidate.request.cpus, candidate.request.ram_mib or 0)
+        stay = Stay(action.gpus, now_s + job.limit_s, candidate.request.cpus, candidate.request.ram_mib or 0)
         longer = replace(stay, end_s=now_s + limit_min * 60) if limit_min else stay
         if not hosts and self._plan.broken_by(longer, rank):
             limit_min, longer = None, stay

@@ -115,7 +115,7 @@ def _prefix(owner: str) -> str:
 
 
 def _count_imported(loop: Loop, owner: str) -> int:
-    mine = LessonRow.key.contains(f":{_prefix(owner)}", autoescape=True)
+    mine = LessonRow.table.c.key.contains(f":{_prefix(owner)}", autoescape=True)
     with loop.database.session() as session:
         return session.scalar(select(func.count()).where(mine)) or 0
 

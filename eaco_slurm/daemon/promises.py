@@ -13,8 +13,6 @@ from itertools import chain, islice
 from eaco_slurm.core.model import Gpu, Promise
 from eaco_slurm.daemon.lineup import Lineup, Usher
 from eaco_slurm.daemon.survey import World
-from eaco_slurm.slurm import gres
-from eaco_slurm.slurm.job import QueuedJob
 
 MAX_PLANNED = 200  # the highest ranking; Slurm's backfill too looks only so deep
 _MOVING = ("None", "Resources", "Priority", "BeginTime", "Dependency", "Nodes required", "ReqNodeNotAvail")
@@ -71,11 +69,11 @@ class Plan:
                 for slot in sorted(range(len(free_s[name])), key=free_s[name].__getitem__)[:per_node]
             )
             for name, slot in gpus:
-                free_s[name][slot] = by_s + limit_s(job)
+                free_s[name][slot] = by_s + job.limit_s
             # The policy itself places a job of EaCO's that can start now, before those that rank lower.
             if by_s > self._world.now_s or job.id not in candidates:
                 promise = Promise(gpus, by_s, lineup.rank[job.raw_id], f"job {job.id}")
-                self.bookings.append(Booking(promise, *needs(job)))
+                self.bookings.append(Booking(promise, *job.needs))
 
     def broken_by(self, stay: Stay, rank: float) -> Promise | None:
         """The promise, if any, that this stay of a job of `rank` would break, by its GPUs, CPUs or memory."""
@@ -103,13 +101,3 @@ class Plan:
                 gpus = tuple(Gpu(name, slot) for name in names for slot in range(world.nodes[name].gpu_count))
                 promise = Promise(gpus, reservation.start_s, math.inf, f"reservation {reservation.name}")
                 self.bookings.append(Booking(promise))
-
-
-def limit_s(job: QueuedJob) -> float:
-    return math.inf if job.limit_min is None else job.limit_min * 60
-
-
-def needs(job: QueuedJob) -> tuple[int, float]:
-    """Its CPUs and MiB on each node."""
-    nodes = max(job.node_count, 1)
-    return math.ceil(gres.count(job.asked.tres, "cpu") / nodes), gres.memory_mib(job.asked.tres) / nodes

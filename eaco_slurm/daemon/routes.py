@@ -97,11 +97,11 @@ class Routes:
         loop, question, scene = self._loop, _message(Question), self._scene()
         if time.time() - scene.world.now_s > self._settings.stale_s + self._settings.poll_s:
             abort(503, "it cannot read Slurm")
+        if not scene.world.config.takes_markers:
+            abort(503, "this Slurm takes no marker in --extra: it is older than 23.02, or has extra_constraints on")
         self._alarm.hurry()
-        signature, answer = (
-            Signature(caller().user, question.exact, question.workload, telling_name(question.name)),
-            None,
-        )
+        signature = Signature(caller().user, question.exact, question.workload, telling_name(question.name))
+        answer = None
         # A job is marked with or without a forecast, so a submission does not wait for a long decision.
         if loop.policy_lock.acquire(timeout=loop.settings.submit.timeout_s / 3):
             try:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from eaco_slurm.api.samples import GpuSample, Sample
 from eaco_slurm.core.model import Gpu, Job, Node, Running, Signature, Waiting
-from eaco_slurm.daemon import promises
 from eaco_slurm.daemon.lineup import Candidate, Usher
 from eaco_slurm.daemon.promises import Stay
 from eaco_slurm.daemon.register import Register
@@ -33,8 +32,8 @@ class Holder:
 
     def stay(self, now_s: float) -> Stay:
         if self.job.is_waiting:  # Slurm still counts its CPUs and memory as free
-            return Stay(self.gpus, now_s + promises.limit_s(self.job), 0, 0)
-        return Stay(self.gpus, self.start_s + promises.limit_s(self.job), *promises.needs(self.job))
+            return Stay(self.gpus, now_s + self.job.limit_s, 0, 0)
+        return Stay(self.gpus, self.start_s + self.job.limit_s, *self.job.needs)
 
 
 def holders(world: World, survey: Survey) -> dict[str, Holder]:
@@ -99,7 +98,7 @@ class Scene:
         job = holder.job
         described = self.job(job, math.ceil(len(holder.gpus) / job.node_count), shares, can_checkpoint)
         nodes = self.usher.nodes_for(job) if described.checkpoints else None
-        cpus, ram_mib = promises.needs(job)
+        cpus, ram_mib = job.needs
         leaving |= job.note.step is Step.RESTART
         return Running(described, holder.gpus, holder.start_s, job.is_paused, leaving, nodes, cpus, math.ceil(ram_mib))
 
@@ -118,7 +117,7 @@ class Scene:
         pinned: dict[str, list[tuple[int, float]]] = defaultdict(list)
         for holder in self.holders.values():
             for name in holder.job.nodes if holder.job.is_waiting else ():
-                pinned[name].append(promises.needs(holder.job))
+                pinned[name].append(holder.job.needs)
         nodes = self.world.nodes.values()
         return tuple(self._node(node, memory_mib.get(node.name), pinned[node.name]) for node in nodes)
 

@@ -1,5 +1,6 @@
 """Starts the daemon and keeps its loop going."""
 
+import gc
 import logging
 import os
 import signal
@@ -15,6 +16,7 @@ from eaco_slurm.daemon.loop import Loop
 from eaco_slurm.daemon.routes import Routes
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history.database import Database
+from eaco_slurm.history.rollup import roll_up
 from eaco_slurm.settings import Daemon, Settings
 from eaco_slurm.slurm import native
 
@@ -26,6 +28,7 @@ def serve(settings: Settings, observe: bool) -> None:
     daemon = settings.daemon
     if min(daemon.lease_s, daemon.pin_s) < 3 * daemon.poll_s:
         raise EacoError("daemon.lease_s and daemon.pin_s must each be at least three times daemon.poll_s")
+    gc.set_threshold(50_000)  # else a large cluster's cycle spends a fifth of its time collecting nothing
     native.enable()
     with closing(Database(daemon.database)) as database:
         loop, alarm, instance = (
@@ -38,7 +41,9 @@ def serve(settings: Settings, observe: bool) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: alarm.stop())
         log.info("listening on port %d%s", daemon.port, f"; {loop.why_not_placing}" * bool(loop.why_not_placing))
+        threading.Thread(target=_tidy, args=(database,), name="rollup", daemon=True).start()
         _run(loop, alarm)
+        loop.store()
 
 
 def _listen(routes: Routes, daemon: Daemon) -> None:
@@ -71,6 +76,15 @@ def _check_alone(daemon: Daemon, instance: str) -> None:
         raise EacoError(f"daemon.host must lead to this daemon, and munged must run: {error}") from error
     if answering != instance:
         raise EacoError(f"another EaCO daemon answers at {daemon.host}:{daemon.port}; only one may run")
+
+
+def _tidy(database: Database) -> None:
+    while True:
+        try:
+            roll_up(database, time.time())
+        except EacoError as error:
+            log.warning("cannot roll up old hours today: %s", error)
+        time.sleep(86400)
 
 
 def _run(loop: Loop, alarm: Alarm) -> None:

@@ -4,19 +4,19 @@ import fcntl
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import alembic.command
 import alembic.config
 from alembic.util import CommandError
-from sqlalchemy import URL, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from eaco_slurm import shipped_files
 from eaco_slurm.errors import EacoError
-from eaco_slurm.history.tables import Row
+from eaco_slurm.history.tables import R, Row
 
 LOCK_WAIT_S = 1  # the loop that guards jobs writes too, and must not wait long
 _ADVISORY_LOCK = 0xEAC0
@@ -43,21 +43,23 @@ class Database:
 
     @contextmanager
     def session(self) -> Iterator[Session]:
-        with self._errors(), Session(self._engine, expire_on_commit=False) as session:
+        with self._errors(), Session(self._engine) as session:
             yield session
 
     def write(self, rows: Iterable[Row]) -> None:
         """Insert or replace the rows, all or none."""
-        by_kind: dict[type[Row], list[dict[str, Any]]] = defaultdict(list)
-        for row in rows:
-            by_kind[type(row)].append({name: getattr(row, name) for name in row.__table__.columns.keys()})  # noqa: SIM118
-        dialect = sqlite if self._url.get_backend_name() == "sqlite" else postgresql
+        with self.transaction() as connection:
+            upsert(connection, rows)
+
+    def read(self, kind: type[R], *conditions: ColumnElement[bool], order: str | None = None) -> list[R]:
+        with self.session() as session:
+            found = session.execute(kind.table.select().where(*conditions).order_by(order))
+            return [kind(**row) for row in found.mappings()]
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
         with self._errors(), self._engine.begin() as connection:
-            for kind, values in by_kind.items():
-                table = Row.metadata.tables[kind.__tablename__]
-                insert = dialect.insert(table)
-                others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-                connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), values)
+            yield connection
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -90,6 +92,18 @@ class Database:
         with self._engine.begin() as connection:
             config.attributes["connection"] = connection
             alembic.command.upgrade(config, "head")
+
+
+def upsert(connection: Connection, rows: Iterable[Row]) -> None:
+    by_kind: dict[type[Row], list[Row]] = defaultdict(list)
+    for row in rows:
+        by_kind[type(row)].append(row)
+    for kind, alike in by_kind.items():
+        table, names = kind.table, kind.table.c.keys()
+        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+        others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+        values = [dict(zip(names, row, strict=True)) for row in map(attrgetter(*names), alike)]
+        connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), values)
 
 
 def _parse(url: str) -> URL:

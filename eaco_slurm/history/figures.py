@@ -20,7 +20,7 @@ UNMETERED_S = 60  # that are allowed on top, since the last samples come after a
 Key = Literal["user", "account", "time"]
 Figure = ColumnElement[Any]
 
-_J = JobRow.__table__.c
+_J = JobRow.table.c
 _PARTS = ("gpu_energy_j", "idle_energy_j", "base_energy_j")
 _NODE_COUNT = func.length(_J.nodes) - func.length(func.replace(_J.nodes, ",", "")) + 1
 _SLOWDOWN = func.coalesce(_J.slowdown, 1.0)
@@ -99,11 +99,11 @@ class Figures:
         }
 
     def _company(self) -> Figure:
-        other, user = JobRow.__table__.alias(), self._selection.user
+        other, user = JobRow.table.alias(), self._selection.user
         return (
             select(func.aggregate_strings(other.c.job, " "))
-            .join_from(CompanyRow, other, other.c.key == CompanyRow.other_key)
-            .where(CompanyRow.key == _J.key, true() if user is None else other.c.user == user)
+            .join_from(CompanyRow.table, other, other.c.key == CompanyRow.table.c.other_key)
+            .where(CompanyRow.table.c.key == _J.key, true() if user is None else other.c.user == user)
             .scalar_subquery()
         )
 

@@ -12,7 +12,7 @@ from eaco_slurm.history.tables import GpuRow, NodeHourRow
 HOUR_S = 3600
 LATE_S = 1.05 * HOUR_S  # an hour's row may hold a little of the hour before, since a sample spans some time
 
-_H = NodeHourRow.__table__.c
+_H = NodeHourRow.table.c
 _AMOUNTS = [_H[name] for name in NodeHour.__struct_fields__[1:]]
 
 
@@ -49,10 +49,15 @@ def spans(
 ) -> list[NodeSpan]:
     """`in_slurm` has each node's number of GPUs, or is None while Slurm cannot be read."""
     busy_s = func.sum(case((and_(_H.hour_s >= since_s, _H.hour_s < until_s), _H.busy_s), else_=0.0))
-    gpus = select(GpuRow.node, func.max(GpuRow.time_s), func.max(GpuRow.slot) + 1, func.count(GpuRow.counter_j))
+    gpus = select(
+        GpuRow.table.c.node,
+        func.max(GpuRow.table.c.time_s),
+        func.max(GpuRow.table.c.slot) + 1,
+        func.count(GpuRow.table.c.counter_j),
+    )
     with database.session() as session:
         booked = session.execute(select(_H.node, func.min(_H.hour_s), busy_s).group_by(_H.node)).all()
-        heard = {node: rest for node, *rest in session.execute(gpus.group_by(GpuRow.node))}
+        heard = {node: rest for node, *rest in session.execute(gpus.group_by(GpuRow.table.c.node))}
     found = []
     for node, first_s, node_busy_s in booked:
         if node in heard:

@@ -12,6 +12,7 @@ from eaco_slurm.history.tables import CompanyRow, DecisionRow, GpuRow, JobRow, L
 
 MAX_LESSONS = 200_000  # the latest, which the policy learns at start
 _LESSONS: dict[str, type[Run | Outcome]] = {"run": Run, "outcome": Outcome}
+_J, _L = JobRow.table.c, LessonRow.table.c
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Selection:
     account: str | None = None
     over_budget: bool = False
 
-    def of_jobs(self, table: type[JobRow | DecisionRow]) -> ColumnElement[bool]:
+    def of_jobs(self, kind: type[JobRow | DecisionRow]) -> ColumnElement[bool]:
+        table = kind.table.c
         # Only the range can use the index, and only LIKE is exact where the collation skips punctuation.
         tasks = (
             and_(table.job.between(f"{job}_0", f"{job}_{'9' * 10}"), table.job.startswith(f"{job}_", autoescape=True))
@@ -45,22 +47,21 @@ class Selection:
     def of_rows(self) -> ColumnElement[bool]:
         return and_(
             self.of_jobs(JobRow),
-            true() if self.account is None else JobRow.account == self.account,
+            true() if self.account is None else _J.account == self.account,
             # Not by the index of ends, which a page of jobs needs for its own range.
-            true() if self.since_s is None else func.coalesce(JobRow.end_s, self.since_s) >= self.since_s,
-            true() if self.until_s is None else JobRow.start_s < self.until_s,
+            true() if self.since_s is None else func.coalesce(_J.end_s, self.since_s) >= self.since_s,
+            true() if self.until_s is None else _J.start_s < self.until_s,
         )
 
 
 def recent(database: Database, since_s: float) -> Recent:
-    is_recent = or_(JobRow.end_s.is_(None), JobRow.end_s >= since_s)
-    with database.session() as session:
-        return Recent(
-            session.scalars(select(JobRow).where(is_recent).order_by(JobRow.submit_s)).all(),
-            session.scalars(select(CompanyRow).where(CompanyRow.key.in_(select(JobRow.key).where(is_recent)))).all(),
-            session.scalars(select(GpuRow)).all(),
-            session.scalars(select(NodeHourRow).where(NodeHourRow.hour_s >= since_s - 3600)).all(),
-        )
+    is_recent = or_(_J.end_s.is_(None), _J.end_s >= since_s)
+    return Recent(
+        database.read(JobRow, is_recent, order="submit_s"),
+        database.read(CompanyRow, CompanyRow.table.c.key.in_(select(_J.key).where(is_recent))),
+        database.read(GpuRow),
+        database.read(NodeHourRow, NodeHourRow.table.c.hour_s >= since_s - 3600),
+    )
 
 
 def lesson_row(key: str, time_s: float, lesson: Run | Outcome) -> LessonRow:
@@ -71,30 +72,26 @@ def lesson_row(key: str, time_s: float, lesson: Run | Outcome) -> LessonRow:
 def lessons(database: Database) -> Iterator[Run | Outcome]:
     """Oldest first."""
     with database.session() as session:
-        latest = select(LessonRow.kind, LessonRow.body).order_by(LessonRow.time_s.desc()).limit(MAX_LESSONS)
+        latest = select(_L.kind, _L.body).order_by(_L.time_s.desc()).limit(MAX_LESSONS)
         rows = session.execute(latest).all()
     return (msgspec.json.decode(body, type=_LESSONS[kind]) for kind, body in reversed(rows))
 
 
 def known_lessons(database: Database, keys: Sequence[str]) -> set[str]:
     with database.session() as session:
-        return set(session.scalars(select(LessonRow.key).where(LessonRow.key.in_(keys))))
+        return set(session.scalars(select(_L.key).where(_L.key.in_(keys))))
 
 
 def switch(database: Database, name: str) -> bool:
-    with database.session() as session:
-        return bool(session.scalar(select(SwitchRow.is_on).where(SwitchRow.name == name)))
+    return any(row.is_on for row in database.read(SwitchRow) if row.name == name)
 
 
 def decisions(database: Database, selection: Selection) -> Sequence[DecisionRow]:
     """Oldest first."""
-    with database.session() as session:
-        query = select(DecisionRow).where(selection.of_jobs(DecisionRow)).order_by(DecisionRow.time_s)
-        return session.scalars(query).all()
+    return database.read(DecisionRow, selection.of_jobs(DecisionRow), order="time_s")
 
 
 def decisions_under(database: Database, ids: Sequence[str], user: str | None) -> Sequence[DecisionRow]:
     """Oldest first. Here an array's id stands for its common record alone."""
-    query = select(DecisionRow).where(DecisionRow.job.in_(ids), Selection(user).of_jobs(DecisionRow))
-    with database.session() as session:
-        return session.scalars(query.order_by(DecisionRow.time_s)).all()
+    own = Selection(user).of_jobs(DecisionRow)
+    return database.read(DecisionRow, DecisionRow.table.c.job.in_(ids), own, order="time_s")

@@ -79,12 +79,12 @@ class Nodes:
         booked = pd.DataFrame(map(structs.astuple, self._time.hours), columns=["hour_s", *_AMOUNTS])
         hours = booked.set_index("hour_s").reindex(self._starts_s.index).astype(float).fillna(0.0)
         heard_s = max((node.last_s for node in self._time.nodes), default=math.inf)
+        amounts = hours.to_numpy(copy=True)
         for late in self._time.late:
             end_s = min(late.hour_s + HOUR_S, heard_s)
-            share = self._overlap(end_s - late.awake_s, end_s) / late.awake_s
-            for name in _AMOUNTS:
-                hours[name] += share * getattr(late, name)
-        return hours
+            share = self._overlap(end_s - late.awake_s, end_s).to_numpy() / late.awake_s
+            amounts += share[:, None] * structs.astuple(late)[1:]
+        return pd.DataFrame(amounts, hours.index, _AMOUNTS)
 
     def _with_states(self, hours: pd.DataFrame) -> pd.DataFrame:
         present_s = silent_s = counted_s = self._starts_s * 0.0

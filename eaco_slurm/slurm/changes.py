@@ -108,9 +108,11 @@ def pause(job: QueuedJob, until_s: int) -> None:
 
 def restart(job: QueuedJob, until_s: int) -> None:
     """Requeue the job. Once it waits again, `hand_back` lets it start at once."""
-    if not job.has_ended:  # Slurm lets nobody change an ended job
+    if job.has_ended:  # Slurm lets nobody write its note
+        control.requeue(job.id)
+    else:
         _update(job, replace(job.note, step=Step.RESTART, until_s=until_s), {})
-    control.requeue(job.id)
+        control.requeue_unless_ended(job.id)
 
 
 def ask_for_checkpoint(job: QueuedJob, signal: str) -> None:

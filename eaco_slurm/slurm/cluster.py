@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from eaco_slurm.slurm import commands, gres
 
@@ -105,6 +106,7 @@ def read_nodes() -> dict[str, GpuNode]:
     return {node.name: node for node in nodes if node.gpu_count}
 
 
+@lru_cache(maxsize=1 << 13)  # most nodes are as they were in the last cycle
 def parse_node(
     name: str, state: str, has: str, used: str, cpus: str, ram: str, used_ram: str, features: str
 ) -> GpuNode:

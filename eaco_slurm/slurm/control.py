@@ -27,6 +27,11 @@ def requeue(job_id: str) -> None:
         commands.run("scontrol", "requeue", job_id)
 
 
+def requeue_unless_ended(job_id: str) -> None:
+    """A plain requeue would run a job again that has just finished. pyslurm has no word for the difference."""
+    commands.run("scontrol", "requeue", "Incomplete", job_id)
+
+
 def signal(job_id: str, name: str, to: Literal["steps", "batch", "full"]) -> None:
     if not native.call("signal", job_id, name, to):
         commands.run("scancel", f"--signal={name}", *([] if to == "steps" else [f"--{to}"]), job_id)

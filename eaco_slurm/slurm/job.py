@@ -1,16 +1,17 @@
 """A job as slurmctld holds it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from eaco_slurm.api import marker
 from eaco_slurm.api.marker import Marker
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm import commands
+from eaco_slurm.slurm import commands, gres
 from eaco_slurm.slurm.note import Note, Step
 
 _ON_GPUS = {"RUNNING", "CONFIGURING", "STOPPED", "SUSPENDED", "SIGNALING", "RESIZING"}
@@ -33,7 +34,7 @@ class Asked(NamedTuple):
     reservation: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class QueuedJob:
     """One record of Slurm's. The tasks of an array share a record until they are changed or start."""
 
@@ -67,17 +68,29 @@ class QueuedJob:
     gpus: int  # in all, whole or as shards
     pinned_slots: tuple[int, ...]
 
-    @property
+    @cached_property
     def id(self) -> str:
         """How commands address it. A task is always `J_i`: the last has the raw id `J`, which means every task."""
         if self.array_id is None:
             return str(self.raw_id)
         return f"{self.array_id}_{self.tasks[0] if len(self.tasks) == 1 else f'[{_ranges(self.tasks)}]'}"
 
-    @property
+    @cached_property
     def marker(self) -> Marker | None:
         """A job whose marker is broken counts as a plain one."""
-        return _marker(self.comment)
+        with suppress(EacoError):
+            return marker.find(self.comment)
+        return None
+
+    @cached_property
+    def needs(self) -> tuple[int, float]:
+        """Its CPUs and MiB on each node."""
+        nodes = max(self.node_count, 1)
+        return math.ceil(gres.count(self.asked.tres, "cpu") / nodes), gres.memory_mib(self.asked.tres) / nodes
+
+    @property
+    def limit_s(self) -> float:
+        return math.inf if self.limit_min is None else self.limit_min * 60
 
     @property
     def is_waiting(self) -> bool:
@@ -122,7 +135,7 @@ class QueuedJob:
     def was_requeued(self) -> bool:
         return bool(self.note.was) and self.restarts > self.note.restarts
 
-    @property
+    @cached_property
     def nodes(self) -> list[str]:
         """Where it runs, or is pinned to."""
         return commands.hosts(self.asked.required_nodes if self.is_waiting else self.nodelist)
@@ -132,13 +145,6 @@ class QueuedJob:
 
     def each_task(self) -> Iterable["QueuedJob"]:
         return (self.only([task]) for task in self.tasks) if len(self.tasks) > 1 else [self]
-
-
-@lru_cache(maxsize=1 << 15)
-def _marker(comment: str) -> Marker | None:
-    with suppress(EacoError):
-        return marker.find(comment)
-    return None
 
 
 def _ranges(numbers: Sequence[int]) -> str:

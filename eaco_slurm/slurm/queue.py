@@ -1,7 +1,8 @@
 """The jobs that slurmctld holds, from squeue or pyslurm."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from eaco_slurm.slurm import commands, gres, native, note
@@ -22,7 +23,7 @@ def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
     """Every job that concerns GPUs, lately ended ones too; or just `ids`. In the order of their raw ids."""
     # pyslurm would load the whole queue to show a few jobs faithfully.
     if not ids and (rows := native.call("read")) is not None and not _has_wide_states():
-        return _jobs((row, _tasks(row["ArrayTaskID"])) for row in rows)
+        return _jobs(([row[field] for field in _FIELDS], _tasks(row["ArrayTaskID"])) for row in rows)
     command = ["squeue", "--all", "--local", "--states=all", "--noconvert"]
     command += [f"--jobs={','.join(ids)}"] if ids else []
     # Without --array, squeue folds a pinned task into its array's line.
@@ -35,7 +36,7 @@ def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
         tasks = records.setdefault(row[0], (row, []))[1]
         if row[2].isdigit():
             tasks.append(int(row[2]))
-    return _jobs((dict(zip(_FIELDS, row, strict=True)), tasks) for row, tasks in records.values())
+    return _jobs(records.values())
 
 
 def _has_wide_states() -> bool:
@@ -71,19 +72,21 @@ def _tasks(listing: str) -> list[int]:
     return [task for first, last, step in spans for task in range(int(first), int(last or first) + 1, int(step or 1))]
 
 
-def _jobs(records: Iterable[tuple[Mapping[str, str], list[int]]]) -> list[QueuedJob]:
-    jobs = (_job(row, sorted(tasks)) for row, tasks in records)
+def _jobs(records: Iterable[tuple[list[str], list[int]]]) -> list[QueuedJob]:
+    jobs = (_job("\0".join(row), tuple(sorted(tasks))) for row, tasks in records)
     return sorted((job for job in jobs if job.gpus or job.note.step), key=lambda job: job.raw_id)
 
 
-def _job(row: Mapping[str, str], tasks: list[int]) -> QueuedJob:
+@lru_cache(maxsize=1 << 15)  # most jobs are as they were in the last cycle
+def _job(values: str, tasks: tuple[int, ...]) -> QueuedJob:
+    row = dict(zip(_FIELDS, values.split("\0"), strict=True))
     asked = Asked(*(unless_unset(row[field]) for field in _FIELDS[-len(Asked._fields) :]))
     comment, node_count = unless_unset(row["admin_comment"]), int(row["NumNodes"])
     slots = gres.shard_slots(asked.per_node)
     return QueuedJob(
         raw_id=int(row["JobID"]),
         array_id=int(row["ArrayJobID"]) if tasks else None,
-        tasks=tuple(tasks),
+        tasks=tasks,
         user=row["UserName"],
         account=unless_unset(row["Account"]),
         qos=unless_unset(row["QOS"]),

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from eaco_slurm.errors import EacoError
 from eaco_slurm.submit import choices, directives, essence, options
@@ -58,6 +59,7 @@ def digests_of_submitted(script: bytes, submit_line: str) -> tuple[str, str]:
     return digests_of_command(script, recover(submit_line, script), tag, {})
 
 
+@lru_cache(maxsize=1 << 15)  # the daemon asks for every job in every cycle
 def telling_name(job_name: str) -> str:
     """The name without its numbering and dates, or "" if that says nothing about the job."""
     name = job_name[:200].lower()

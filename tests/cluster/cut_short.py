@@ -21,7 +21,7 @@ def die_after(calls):
         return run
 
     made = iter(range(1, 100))
-    for name in ("update", "release", "requeue", "signal"):
+    for name in ("update", "release", "requeue_unless_ended", "signal"):
         setattr(control, name, counted(getattr(control, name)))
 
 

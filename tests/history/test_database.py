@@ -19,7 +19,8 @@ from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.figures import Figures
 from eaco_slurm.history.journal import Journal
-from eaco_slurm.history.tables import CompanyRow, DecisionRow, JobRow, Row
+from eaco_slurm.history.rollup import roll_up
+from eaco_slurm.history.tables import METADATA, CompanyRow, DecisionRow, JobRow, NodeHourRow
 from tests.history.rig import postgresql
 
 NAME = 'a "name", with\nlines, \\xff and ünïcode'
@@ -54,7 +55,7 @@ def listed(database, **selection):
 
 def test_the_migrations_give_the_tables(url):
     with closing(Database(url)) as database, database.session() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []
+        assert compare_metadata(MigrationContext.configure(session.connection()), METADATA) == []
 
 
 def test_what_is_written_outlasts_a_restart_and_is_never_counted_twice(url):
@@ -140,3 +141,16 @@ def test_a_database_of_a_newer_release_is_refused(tmp_path):
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(EacoError, match="newer EaCO"):
         Database(url)
+
+
+def test_old_hours_are_folded_and_their_sums_kept(url):
+    now_s, day_s = 1_800_000_000, 86400
+    hours_s = range(now_s - 400 * day_s, now_s, 3600)
+    with closing(Database(url)) as database:
+        database.write(NodeHourRow(hour_s=hour_s, node="node1", awake_s=3600, gpu_energy_j=7) for hour_s in hours_s)
+        for _ in range(2):
+            roll_up(database, now_s)
+        rows = database.read(NodeHourRow, order="hour_s")
+    assert (rows[0].hour_s, sum(row.gpu_energy_j for row in rows)) == (hours_s[0], 7 * len(hours_s))
+    assert [row.hour_s for row in rows[-90 * 24 :]] == list(hours_s[-90 * 24 :])
+    assert len(rows) < 122 * 24
