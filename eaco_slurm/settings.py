@@ -1,4 +1,7 @@
-"""The settings: one TOML file, a default for each value, and a one-line refusal of anything wrong."""
+"""The settings: one TOML file, a default for each value, and a one-line refusal of anything wrong.
+
+Every submission waits for this module, so its dataclasses generate no `repr`.
+"""
 
 import codecs
 import math
@@ -7,7 +10,6 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 from eaco_slurm.core.rules import Rules, within
@@ -19,7 +21,7 @@ _MAX_NUMBER = 1e15
 _HOST = {"pattern": r"[\w.*-]+|\[?[\w.%]*(:[\w.%]*){2,}\]?", "wanted": "a host's name or address, with no port"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Daemon:
     host: str = field(default="localhost", metadata=_HOST)
     port: int = within(6830, 1, 65535)
@@ -37,26 +39,26 @@ class Daemon:
     metrics: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Sharing:
     scope: str = field(default="account", metadata={"choices": ("user", "account", "everyone")})
     partitions: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Submit:
     sbatch: str = ""
     timeout_s: float = within(0.3, 0.01, 60)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Agent:
     node: str = ""
     sample_s: float = within(5.0, 0.1, 600)
     buffer_s: float = within(3600.0, 0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Energy:
     node_base_w: float = within(340.0, 0, 100_000)
     gpu_idle_w: float = within(45.0, 0, 2000)
@@ -65,7 +67,7 @@ class Energy:
     co2_g_per_kwh: float | None = within(None, 0, 5000)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Settings:
     daemon: Daemon = field(default_factory=Daemon)
     sharing: Sharing = field(default_factory=Sharing)
@@ -78,9 +80,10 @@ class Settings:
 def load(path: str | None = None) -> Settings:
     """Read `path`, else `$EACO_CONFIG`, else the default file, which alone may be absent."""
     named = path or os.environ.get("EACO_CONFIG")
-    file = Path(named or DEFAULT_PATH)
+    file = named or DEFAULT_PATH
     try:
-        return _build(Settings, _parse(_decode(file.read_bytes())), "")
+        with open(file, "rb") as opened:
+            return _build(Settings, _parse(_decode(opened.read())), "")
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not named:
             return Settings()

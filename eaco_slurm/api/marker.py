@@ -5,7 +5,6 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlencode
 
 from eaco_slurm.errors import EacoError
 
@@ -31,12 +30,18 @@ class Marker(NamedTuple):
     no_lease: str = ""  # a key of NO_LEASE: why the job must run as submitted, with no wait for the daemon
 
     def word(self) -> str:
-        chosen = {key: value for key, value in self._asdict().items() if value}
-        return PREFIX + urlencode(chosen, errors="backslashreplace")
+        return PREFIX + "&".join(f"{key}={_quoted(str(value))}" for key, value in self._asdict().items() if value)
+
+
+def _quoted(text: str) -> str:
+    """As in a URL's query."""
+    return re.sub(rb"[^\w.~-]", lambda byte: b"%%%02X" % ord(byte[0]), text.encode(errors="backslashreplace")).decode()
 
 
 def find(text: str) -> Marker | None:
     """The marker among the words of `text`, if there is one."""
+    from urllib.parse import parse_qsl  # here, to keep it out of every submission
+
     found = _WORD.search(text)
     if not found:
         return None

@@ -4,11 +4,11 @@ A credential carries the digest of its request, so it vouches for that request a
 """
 
 import ctypes
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from eaco_slurm.api.digest import sha256
 from eaco_slurm.errors import EacoError
 
 _OPT_SOCKET = 8  # MUNGE_OPT_SOCKET in munge.h
@@ -43,7 +43,7 @@ def verify(credential: str, method: str, target: str, body: bytes, socket: str =
 
 
 def _digest(method: str, target: str, body: bytes) -> bytes:
-    return hashlib.sha256(f"eaco {method} {target}\n".encode() + body).digest()
+    return sha256(f"eaco {method} {target}\n".encode() + body)
 
 
 @contextmanager

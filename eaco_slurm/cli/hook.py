@@ -1,11 +1,14 @@
 """`eaco hook`: what the epilogs call."""
 
+import gc
+
 import click
 
 
 @click.group(hidden=True)
 def hook() -> None:
     """For Slurm's epilogs. Each imports only what it needs, since Slurm waits for it."""
+    gc.disable()
 
 
 @hook.command("job-ended")

@@ -3,7 +3,6 @@
 import os
 import signal
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from eaco_slurm.errors import EacoError
@@ -11,19 +10,19 @@ from eaco_slurm.errors import EacoError
 FRESH_LOG = b"SLURM_EACO_FRESH_LOG"  # asks the task prolog to empty the log at the job's first start
 
 
-def find(configured: str) -> Path:
+def find(configured: str) -> str:
     """`configured` if it is set, else the first sbatch on PATH that does not lead back here."""
     name = configured or "sbatch"
-    candidates = [Path(name)] if "/" in name else [Path(folder, name) for folder in os.get_exec_path()]
+    candidates = [name] if "/" in name else [os.path.join(folder, name) for folder in os.get_exec_path()]
     for path in candidates:
-        if os.access(path, os.X_OK) and path.is_file() and not _leads_here(path):
+        if os.access(path, os.X_OK) and os.path.isfile(path) and not _leads_here(path):
             return path
     if configured:
         raise EacoError(f"submit.sbatch must name Slurm's own sbatch, not {configured!r}")
     raise EacoError("Slurm's sbatch is not on PATH; add it, or name it as sbatch under [submit] in the settings")
 
 
-def become(path: Path, arguments: Sequence[str], fresh_log: bool = False) -> NoReturn:
+def become(path: str, arguments: Sequence[str], fresh_log: bool = False) -> NoReturn:
     environment = _environment()
     # One inherited from an enclosing job would empty a log that its owner means to append to.
     environment.pop(FRESH_LOG, None)
@@ -37,10 +36,10 @@ def become(path: Path, arguments: Sequence[str], fresh_log: bool = False) -> NoR
         raise EacoError(f"cannot run {path}: {error.strerror}") from error
 
 
-def _leads_here(path: Path) -> bool:
+def _leads_here(path: str) -> bool:
     """By content, which also finds copies. A guard variable would reach the job and switch EaCO off for its sbatch."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             head = file.read(4096)
     except OSError:
         return False
@@ -50,7 +49,8 @@ def _leads_here(path: Path) -> bool:
 def _environment() -> dict[bytes, bytes]:
     """The environment as it came. In the C locale Python sets LC_CTYPE, which sbatch would hand to the job."""
     try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+        with open("/proc/self/environ", "rb") as file:
+            entries = file.read().split(b"\0")
     except OSError:
         entries = [name + b"=" + value for name, value in os.environb.items()]
     return {name: value for name, equals, value in (entry.partition(b"=") for entry in entries) if name and equals}

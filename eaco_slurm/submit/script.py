@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from pathlib import Path
 
 from eaco_slurm.errors import EacoError
 from eaco_slurm.submit import directives
@@ -36,24 +35,24 @@ def exists(name: str) -> bool:
     """Whether `name` could be a batch script. A pipe could, and looking would use it up."""
     try:
         path = _find(name)
-        if not path.is_file():
-            return path.exists() and not path.is_dir()
-        with path.open("rb") as file:
+        if not os.path.isfile(path):
+            return os.path.exists(path) and not os.path.isdir(path)
+        with open(path, "rb") as file:
             return file.read(2) == b"#!"
     except OSError:
         return False
 
 
-def _find(name: str) -> Path:
+def _find(name: str) -> str:
     """sbatch looks in the current folder and then along PATH."""
     folders = [] if name.startswith((".", "/")) else ["", *os.environ.get("PATH", "").split(":")]
-    return next((path for folder in folders if os.access(path := Path(folder, name), os.F_OK)), Path(name))
+    return next((path for folder in folders if os.access(path := os.path.join(folder, name), os.F_OK)), name)
 
 
 def _named(name: str) -> bytes | None:
     path = _find(name)
-    if path.is_file():
-        with path.open("rb") as file:
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
             return file.read(MAX_SCRIPT_BYTES + 1)
     inherited = re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/([0-9]{1,6})", name)
     return _tap(int(inherited[1] or 0)) if inherited else None

@@ -1,10 +1,10 @@
 """A job's signature: the same whether the wrapper derives it before submission or the daemon from Slurm's records."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from eaco_slurm.api.digest import sha256
 from eaco_slurm.errors import EacoError
 from eaco_slurm.submit import choices, directives, essence, options
 
@@ -22,7 +22,7 @@ def digests(
     script: bytes, arguments: Sequence[str], tag: str = "", variables: Sequence[str] = (), path: str = ""
 ) -> tuple[str, str]:
     """The exact digest and the workload's, of a script with its arguments and the `NAME=value` words passed to it."""
-    head, tail = directives.head(script), hashlib.sha256(script[directives.MAX_HEAD_BYTES :]).hexdigest()
+    head, tail = directives.head(script), sha256(script[directives.MAX_HEAD_BYTES :]).hex()
     variables = sorted({*variables, *_exported(directives.sbatch_options(script).values(), {})})
     inputs = " ".join([*variables, *arguments]).split()
     if _is_launcher(script):
@@ -97,4 +97,4 @@ def _inherited(names: Iterable[str], environment: Mapping[str, str]) -> list[str
 
 
 def _digest(words: Sequence[str]) -> str:
-    return hashlib.sha256("\0".join(words).encode(errors="backslashreplace")).hexdigest()[:32]
+    return sha256("\0".join(words).encode(errors="backslashreplace")).hex()[:32]

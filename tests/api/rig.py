@@ -73,7 +73,7 @@ class Daemon:
         now_s, node = time.time(), GpuNode("", 2, "v100", 4, frozenset(), True, True, 8, 1000, 1000, frozenset())
         named = {name: replace(node, name=name, awake=name not in asleep) for name in nodes}
         world = World(
-            now_s, SimpleNamespace(truncates_logs=False), None, jobs, named, ()
+            now_s, SimpleNamespace(truncates_logs=False, takes_markers=True), None, jobs, named, ()
         )  # no route reads Slurm's limits
         held = {job.id: Holder(job, (Gpu("node1", 0),), job.start_s) for job in jobs if job.is_running}
         gpus = tuple(GpuSample(f"GPU-{slot}", slot, 32000, 1024, 50, 100, 5000) for slot in range(2))
