@@ -2,6 +2,7 @@
 
 import random
 import statistics
+import sys
 import time
 
 from eaco_slurm.core.actions import Place
@@ -12,6 +13,7 @@ from eaco_slurm.core.rules import Rules
 
 WORKLOADS = 500
 CYCLES = 5
+TARGET_S, TARGET_GROWTH = 1, 15  # a quarter of about 4 s; benchmarks.cluster times that `squeue --json` here
 
 
 def signature(index: int) -> Signature:
@@ -52,7 +54,9 @@ def main() -> None:
         first_s, cycle_s, placed = measure(gpus)
         cycles_s.append(cycle_s)
         print(f"{gpus:>6} GPUs: {cycle_s:.2f} s a cycle, placing {placed} jobs; {first_s:.2f} s for the first")
-    print(f"ten times the size takes {cycles_s[1] / cycles_s[0]:.1f} times as long")
+    growth = cycles_s[1] / cycles_s[0]
+    print(f"ten times the size takes {growth:.1f} times as long; targets {TARGET_S} s and {TARGET_GROWTH} times")
+    sys.exit(cycles_s[1] >= TARGET_S or growth > TARGET_GROWTH)
 
 
 if __name__ == "__main__":

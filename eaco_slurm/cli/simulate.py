@@ -60,6 +60,12 @@ def simulate(
 
     SCENARIO_DIR holds cluster.toml, jobs.csv, workloads.csv and sets.csv. Without it, 600 jobs of the paper's four
     workloads run on 64 nodes.
+
+    \b
+    Examples:
+      eaco simulate --html page.html
+      eaco simulate my-scenario --policy eaco --schedule out.csv
+      eaco simulate --sacct dump.txt
     """
     chosen = list(dict.fromkeys(policies))
     if sacct:

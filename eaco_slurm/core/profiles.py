@@ -55,10 +55,14 @@ class Profiles:
 
 
 def _least_telling(runs: dict[Hashable, Run]) -> Hashable:
-    """The oldest run that neither holds the highest peak nor is among the best measured."""
+    """The oldest run that holds no peak worth keeping and is not among the best measured.
+
+    The highest peak on the fewest GPUs is kept too, since no larger run vouches for that size.
+    """
     highest = max(reversed(runs), key=lambda source: runs[source].peak_memory_mib or 0)
+    smallest = max(reversed(runs), key=lambda source: (-runs[source].gpus, runs[source].peak_memory_mib or 0))
     best = sorted(runs, key=lambda source: _readings(runs[source]))[-RUNS_KEPT // 2 :]
-    return next(source for source in runs if source != highest and source not in best)
+    return next(source for source in runs if source not in (highest, smallest, *best))
 
 
 def _profile(runs: list[Run], gpus: int, model: str) -> Profile | None:

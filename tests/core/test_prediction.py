@@ -71,3 +71,10 @@ def test_jitter_does_not_inflate_a_peak_but_a_spike_counts():
     memory.add(1500, 500)
     memory.add(1000, 501)
     assert memory.peak_mib == 1500
+
+
+def test_many_large_runs_do_not_push_out_the_one_that_vouches_for_a_small_job():
+    profiles = Profiles()
+    for number, gpus in enumerate([1] + [4] * 20):
+        profiles.learn(Run(signature("a"), gpus, "v100", 100, 20, 4000, 50, 9), number)
+    assert profiles.find(signature("a"), 1).peak_memory_mib == 4000
