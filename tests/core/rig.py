@@ -20,7 +20,7 @@ WORKLOADS = {  # utilisation and peak memory
 SPEED = 10.0
 
 
-def signature(name, user="ada"):
+def signature(name, user="user1"):
     return Signature(user, name, name, name)
 
 

@@ -44,7 +44,7 @@ def test_a_busy_gpu_takes_no_guest():
 
 
 @pytest.mark.parametrize(
-    "known", [Signature("ada", "", "", "resnet18"), signature("resnet18", "bob"), signature("new")]
+    "known", [Signature("user1", "", "", "resnet18"), signature("resnet18", "user2"), signature("new")]
 )
 def test_a_job_that_the_history_does_not_vouch_for_is_neither_guest_nor_host(known):
     assert not joins(replace(GUEST, signature=known))
@@ -58,7 +58,7 @@ def test_memory_is_vouched_for_only_at_the_same_or_a_smaller_size():
 
 def test_an_imported_runtime_vouches_for_nothing_else():
     policy = Policy(RULES)
-    policy.learn(Run(Signature("ada", "", "", "resnet18"), 4, runtime_s=50))
+    policy.learn(Run(Signature("user1", "", "", "resnet18"), 4, runtime_s=50))
     forecast = policy.forecast(signature("resnet18"), None)
     assert (forecast.match, forecast.runtime_s, forecast.shares) == ("name", 50, False)
 
@@ -187,7 +187,7 @@ def test_a_placement_that_did_not_happen_is_repeated():
 
 
 def test_a_plain_job_fills_the_history_under_its_latest_signature():
-    policy, plain = Policy(RULES), Job("1", Signature("ada", "", "", ""), 1, shares=False)
+    policy, plain = Policy(RULES), Job("1", Signature("user1", "", "", ""), 1, shares=False)
     decide(policy, [], [running(plain)])
     for time_s in range(1, 10):
         policy.observe(Reading("1", time_s, 10, 2000, 20, None))

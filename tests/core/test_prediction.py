@@ -20,7 +20,7 @@ def test_the_prior_fits_the_papers_sets():
 
 
 def test_a_set_that_was_seen_outweighs_the_model_on_its_own_gpu_model():
-    model, workloads = Interference(), [("ada", "b"), ("ada", "a")]
+    model, workloads = Interference(), [("user1", "b"), ("user1", "a")]
     for _ in range(4):
         model.learn(outcome("ab", 1.2, 90))
     slowdowns, power_w = model.predict(workloads, 40, "v100")

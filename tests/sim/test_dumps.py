@@ -9,15 +9,15 @@ from eaco_slurm.slurm.dumps import read_dump
 
 HEADER = "JobID|User|JobName|Account|Start|End|Elapsed|State|Timelimit|AllocTRES"
 ROWS = """\
-1|ada|a|b|lab|2025-01-01T00:00:00|2025-01-02T01:00:00|1-01:00:00|COMPLETED|2-00:00:00|gres/gpu:v100=8,gres/gpu=8,node=2
+1|user1|a|b|lab|2025-01-01T00:00:00|2025-01-02T01:00:00|1-01:00:00|COMPLETED|2-00:00:00|gres/gpu:v100=8,gres/gpu=8,node=2
 1.batch||batch|lab|2025-01-01T00:00:00|2025-01-02T01:00:00|1-01:00:00|COMPLETED||gres/gpu=4,node=1
-2_7|bob|run|lab|2025-01-01T01:00:00|Unknown|30:00|RUNNING|UNLIMITED|gres/gpu:a100=1,gres/gpumem=9G,node=1
-3_[1-9%2]|bob|run|lab|None|2025-01-01T02:00:00|00:00:00|CANCELLED by 7|Partition_Limit|
-4|bob|cpu|lab|2025-01-01T01:00:00|2025-01-01T01:00:09|00:00:09|FAILED|01:00:00|cpu=1,node=1
+2_7|user2|run|lab|2025-01-01T01:00:00|Unknown|30:00|RUNNING|UNLIMITED|gres/gpu:a100=1,gres/gpumem=9G,node=1
+3_[1-9%2]|user2|run|lab|None|2025-01-01T02:00:00|00:00:00|CANCELLED by 7|Partition_Limit|
+4|user2|cpu|lab|2025-01-01T01:00:00|2025-01-01T01:00:09|00:00:09|FAILED|01:00:00|cpu=1,node=1
 """
 ENTRY = {
     "job_id": 5,
-    "user": "ada",
+    "user": "user1",
     "state": {"current": ["COMPLETED"]},
     "time": {"start": 100, "end": 160, "elapsed": 60, "limit": {"set": True, "infinite": False, "number": 5}},
     "tres": {"allocated": [{"type": "gres", "name": "gpu", "count": 2}]},
@@ -75,7 +75,7 @@ def test_json(dump):
         (ROWS, "line 1: no header"),
         (f"{HEADER}\n{ROWS.splitlines()[1]}", "line 2: every JobID has a dot"),
         (HEADER.replace("AllocTRES", "NCPUS"), "line 1: the field AllocTRES is missing"),
-        (f"{HEADER}\n{ROWS}5|bob", "line 7: 2 fields where 10 are expected"),
+        (f"{HEADER}\n{ROWS}5|user2", "line 7: 2 fields where 10 are expected"),
         (f"{HEADER}\n{ROWS}".replace("30:00", "long"), "line 4: Elapsed is 'long'"),
         (f"{HEADER}\n{ROWS}".replace("2025-01-01T01:00:00", "01/02/2025"), "line 4: Start is '01/02/2025'"),
         ('{"jobs": [\n{', "line 2: not valid JSON"),
@@ -103,7 +103,7 @@ def test_a_damaged_dump_is_read_or_refused_and_never_crashes(text, dump):
 
 def test_a_replay_gives_a_range_and_says_what_it_assumed(dump, simulate):
     rows = (
-        f"{n}|ada|model{n % 8}|lab|2025-01-01T{n // 2:02}:{n % 2}0:00|Unknown|10:00:00|RUNNING|12:00:00|gres/gpu=4"
+        f"{n}|user1|model{n % 8}|lab|2025-01-01T{n // 2:02}:{n % 2}0:00|Unknown|10:00:00|RUNNING|12:00:00|gres/gpu=4"
         for n in range(40)
     )
     path = dump("\n".join([HEADER, *rows]))
