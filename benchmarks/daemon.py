@@ -1,0 +1,152 @@
+"""Whether one core keeps up with 1,250 simulated agents of 8 GPUs. `python -m benchmarks.daemon [--postgresql]`.
+
+The daemon is the real one, with real MUNGE, over loopback. Only Slurm's commands are replaced, by their output for a
+cluster with a pinned job on every GPU, which the daemon parses, guards and stores in each cycle.
+"""
+
+import multiprocessing
+import os
+import re
+import socket
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+
+import click
+from sqlalchemy import func, select
+
+from benchmarks.agent import cpu_s, peak_mib
+from eaco_slurm.api import client
+from eaco_slurm.daemon.service import serve
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.tables import JobRow, NodeHourRow
+from eaco_slurm.settings import Daemon, Settings
+from eaco_slurm.slurm import commands
+from tests.agent.rig import munged
+from tests.cluster.harness import wait_for
+from tests.history.rig import postgresql
+
+GPUS, POWER_W, SAMPLE_S = 8, 145, 5
+MEMORY_TARGET_MIB = 1024
+
+
+def slurm_output(nodes: int, start_s: int, *command: str) -> bytes:
+    if command[0] == "scontrol":
+        shown = {"config": "SLURM_VERSION = 24.11.5", "partition": f"PartitionName=gpu Nodes=n[1-{nodes}] State=UP"}
+        return shown.get(command[-1], "").encode()
+    layout = command[-1].removeprefix("--Format=")
+    separator = re.findall(r"\|\w+\|", layout)[0]
+    return _table(command[0], nodes, start_s, layout.replace(separator, "")).replace(b"\0", separator.encode())
+
+
+@cache
+def _table(command: str, nodes: int, start_s: int, layout: str) -> bytes:
+    gres = ",".join(f"{name}:v100_{slot}:{n}" for name, n in (("gpu", 1), ("shard", 4)) for slot in range(GPUS))
+    node = {"StateComplete": "mixed", "Gres": gres, "CPUsState": "32/32/0/64", "Memory": "512000", "AllocMem": "8000"}
+    rows = [node | {"NodeList": f"n{number}"} for number in range(1, nodes + 1)]
+    if command == "squeue":
+        rows = [_job(number, slot, start_s) for number in range(1, nodes + 1) for slot in range(GPUS)]
+    fields = [field.removesuffix(":0") for field in layout.split(",")]
+    return "".join("".join(f"{row.get(field, 'N/A')}\0" for field in fields) + "\n" for row in rows).encode()
+
+
+def _job(node: int, slot: int, start_s: int) -> dict[str, str]:
+    raw_id = node * GPUS + slot
+    note = f"eaco-note:step=pin&until_s={start_s}&placed_ms={start_s}000&was.TresPerNode=gres/gpu:1&was.ReqNodeList="
+    return {
+        **dict.fromkeys(["PriorityLong", "Requeue", "BatchFlag", "NumNodes"], "1"),
+        **dict.fromkeys(["SubmitTime", "EligibleTime", "StartTime"], str(start_s)),
+        "JobID": str(raw_id),
+        "UserName": f"user{raw_id % 500}",
+        "Account": "lab",
+        "Partition": "gpu",
+        "Nice": "0",
+        "Name": f"train-{raw_id}",
+        "State": "RUNNING",
+        "TimeLimit": "1-00:00:00",
+        "RestartCnt": "0",
+        "admin_comment": f"eaco-job:exact={raw_id:032x}&workload={raw_id % 999:032x} {note}",
+        "NodeList": f"n{node}",
+        "tres-alloc": "cpu=4,mem=1000M,gres/shard=1",
+        "tres-per-node": f"gres/shard:v100_{slot}:1",
+    }
+
+
+def run_daemon(settings: Settings, nodes: int) -> None:
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    start_s = int(time.time()) - 600
+    commands.run = lambda *command: slurm_output(nodes, start_s, *command)
+    serve(settings, observe=False)
+
+
+def report(daemon: Daemon, node: int, round_: int, time_s: float) -> float:
+    """Send one node's sample when it is due, again and again if need be, as an agent does. Returns how late it was."""
+    jobs = range(node * GPUS, (node + 1) * GPUS)
+    state = {"memory_total_mib": 32768, "memory_used_mib": 9000, "util_pct": 40, "power_w": POWER_W}
+    gpus = [
+        state
+        | {"uuid": f"GPU-{job}", "slot": job % GPUS, "energy_j": POWER_W * SAMPLE_S * round_}
+        | {"uses": [{"job": job, "memory_mib": 9000, "util_pct": 40}]}
+        for job in jobs
+    ]
+    sample = {"time_s": time_s, "gpus": gpus, "progress": [{"job": job, "speed": 4.0} for job in jobs]}
+    time.sleep(max(time_s - time.time(), 0))
+    wait_for(lambda: _answer(daemon, "/v1/samples", {"node": f"n{node}", "samples": [sample]}), "the daemon")
+    return time.time() - time_s
+
+
+def _answer(daemon: Daemon, target: str, message: object = None) -> dict[str, float]:
+    try:
+        return client.call(daemon, target, message)
+    except client.Unreachable:
+        return {}
+
+
+def measure(daemon: Daemon, nodes: int, rounds: int) -> bool:
+    process = multiprocessing.Process(target=run_daemon, args=(Settings(daemon), nodes))
+    process.start()
+    try:
+        wait_for(lambda: _answer(daemon, "/v1/status"), "the daemon to start")
+        first_s, before_s = time.time() + 1, cpu_s(process.pid)
+        due = [(n, r, first_s + SAMPLE_S * (r + n / nodes)) for r in range(rounds) for n in range(1, nodes + 1)]
+        with ThreadPoolExecutor(64) as pool:
+            late_s = max(pool.map(lambda one: report(daemon, *one), due))
+        load, last_s = (cpu_s(process.pid) - before_s) / (time.time() - first_s), time.time()
+        wait_for(lambda: time.sleep(2) or _answer(daemon, "/v1/status").get("time_s", 0) > last_s, "the last cycle")
+        memory_mib, stored_s = peak_mib(process.pid), time.time() - last_s
+    finally:
+        process.terminate()
+        process.join()
+    with closing(Database(daemon.database)) as database, database.session() as session:
+        counted_j = session.scalar(select(func.sum(NodeHourRow.table.c.gpu_energy_j)))
+        shared_j = session.scalar(select(func.sum(JobRow.table.c.gpu_energy_j + JobRow.table.c.idle_energy_j)))
+    sent = nodes * GPUS * (rounds - 1)
+    lost = max(round(abs(sent - energy_j / (POWER_W * SAMPLE_S))) for energy_j in (counted_j, shared_j))
+    click.echo(
+        f"{daemon.database.partition(':')[0]}: {nodes} agents every {SAMPLE_S} s take {load:.0%} of one core and "
+        f"{memory_mib:.0f} MiB (target {MEMORY_TARGET_MIB}); {lost} of {sent} readings lost; the latest answer came "
+        f"{late_s:.1f} s after its sample, and the last was booked within {stored_s:.0f} s"
+    )
+    return lost == 0 and late_s < SAMPLE_S and memory_mib < MEMORY_TARGET_MIB
+
+
+@click.command()
+@click.option("--postgresql", "on_server", is_flag=True, help="In place of SQLite; needs the test cluster's image.")
+@click.option("--nodes", default=1250, show_default=True)
+@click.option("--rounds", default=18, show_default=True)
+def main(on_server: bool, nodes: int, rounds: int) -> None:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        url = stack.enter_context(postgresql("eaco-slurm-test")) if on_server else f"sqlite:///{folder}/history.db"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        daemon = Daemon("127.0.0.1", port, "127.0.0.1", url, stack.enter_context(munged(folder)))
+        sys.exit(not measure(daemon, nodes, rounds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The code and the docs agree."""
+
+import ast
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from eaco_slurm.cli.main import COMMANDS
+from eaco_slurm.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOLDERS = {path.parent.name for path in (ROOT / "eaco_slurm").glob("*/__init__.py")}
+ROWS = dict(re.findall(r"(?m)^\| `eaco_slurm/(\w+)` \|.*\| (.*) \|$", (ROOT / "docs/development.md").read_text()))
+
+
+def imported(folder):
+    for path in (ROOT / "eaco_slurm" / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", sorted(FOLDERS))
+def test_imports_go_one_way(folder):
+    allowed = FOLDERS if ROWS[folder] == "all" else set(re.findall(r"`(\w+)`", ROWS[folder]))
+    used = {name.split(".")[1] for name in imported(folder) if name.startswith("eaco_slurm.")} & FOLDERS
+    assert used - {folder} <= allowed
+    assert allowed - {folder} <= set(list(ROWS)[: list(ROWS).index(folder)]), "each imports only those above it"
+
+
+def test_core_has_no_clock_and_no_io():
+    pure = {"bisect", "collections", "dataclasses", "enum", "functools", "heapq", "itertools", "math", "operator"}
+    outside = {name.split(".")[0] for name in imported("core") if not name.startswith("eaco_slurm.core.")}
+    assert outside <= pure | {"statistics", "typing"}
+
+
+def test_every_setting_and_command_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = [item.name for table in fields(Settings) for item in fields(getattr(Settings(), table.name))]
+    assert [name for name in names if f"`{name}`" not in text] == []
+    assert [name for name in COMMANDS if f"`eaco {name}" not in PAGES[0].read_text()] == ["hook"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], anchor
