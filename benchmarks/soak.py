@@ -10,7 +10,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,9 +107,10 @@ def run(cluster: Any, planned: list[Planned]) -> tuple[dict[str, Planned], set[s
             if now_s - changed_s > 3 * STRANDED_S:
                 return jobs, stranded | {row[0] for row in rows}
             room = QUEUE_DEPTH - sum(row[1] == "PENDING" for row in rows)
-            for job in planned[len(jobs) : len(jobs) + max(room, 0)]:
-                jobs[cluster.submit(job.command, job.options, job.user, job.sbatch)] = job
-                click.echo(f"\r{len(jobs)} of {len(planned)} submitted", err=True, nl=len(jobs) == len(planned))
+            with suppress(AssertionError):  # Slurm refuses GPU jobs for a moment after slurmctld's restart
+                for job in planned[len(jobs) : len(jobs) + max(room, 0)]:
+                    jobs[cluster.submit(job.command, job.options, job.user, job.sbatch)] = job
+            click.echo(f"\r{len(jobs)} of {len(planned)} submitted ", err=True, nl=False)
         time.sleep(1)
 
 
@@ -160,7 +161,7 @@ def main(count: int, seed: int) -> None:
         injector.join()
     cluster.reset()
     found = judge(cluster, jobs, stranded)
-    click.echo(f"{len(jobs)} jobs on emulated GPUs in {time.monotonic() - started_s:.0f} s, seed {seed}")
+    click.echo(f"\n{len(jobs)} jobs on emulated GPUs in {time.monotonic() - started_s:.0f} s, seed {seed}")
     click.echo("faults: " + ", ".join(f"{kind} {times}" for kind, times in sorted(counts.items())))
     for name, ids in found.items():
         click.echo(f"{name:<34}{len(ids):>4}  {' '.join(ids) if name not in ('shared', 'restarted') else ''}")

@@ -98,8 +98,9 @@ class Placer:
         if not all(map(self._stretch, hosts)):
             return "the time limit of its host could not be stretched"
 
-        # Backfill reserves a shared GPU for any job that ranks higher, and would never start the guest.
-        ahead = [other.priority for other in rivals if hosts and self._lineup.rank[other.raw_id] > rank]
+        # Backfill reserves shared GPUs for any job that ranks higher, so the plan must do its work for it.
+        may_pass = hosts or rank >= self._plan.lowest_rank
+        ahead = [other.priority for other in rivals if may_pass and self._lineup.rank[other.raw_id] > rank]
         pin = changes.Pin(
             nodes=names,
             slots=[gpu.slot for gpu in action.gpus if gpu.node == names[0]],

@@ -38,6 +38,7 @@ class Stay:
 class Plan:
     def __init__(self, world: World, stays: Iterable[Stay]) -> None:
         self.bookings: list[Booking] = []
+        self.lowest_rank = math.inf  # of the waiting jobs that it reaches
         self._world = world
         self._stays: dict[str, list[Stay]] = defaultdict(list)
         self._free_s = {name: [world.now_s] * node.gpu_count for name, node in world.nodes.items() if node.usable}
@@ -61,8 +62,10 @@ class Plan:
             per_node = math.ceil(job.gpus / job.node_count)
             fitting = (name for name in usher.nodes_for(job) if len(free_s.get(name, ())) >= per_node > 0)
             earliest = heapq.nsmallest(job.node_count, ((sorted(free_s[name])[per_node - 1], name) for name in fitting))
-            if len(earliest) < job.node_count or (by_s := earliest[-1][0]) == math.inf:
+            self.lowest_rank = lineup.rank[job.raw_id]
+            if len(earliest) < job.node_count:
                 continue
+            by_s = earliest[-1][0]
             gpus = tuple(
                 Gpu(name, slot)
                 for _, name in earliest

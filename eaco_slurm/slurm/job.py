@@ -90,7 +90,8 @@ class QueuedJob:
 
     @property
     def limit_s(self) -> float:
-        return math.inf if self.limit_min is None else self.limit_min * 60
+        """As Slurm plans with it, which takes no limit for a year."""
+        return (self.limit_min or commands.YEAR_MIN) * 60
 
     @property
     def is_waiting(self) -> bool:

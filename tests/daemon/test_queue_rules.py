@@ -65,3 +65,8 @@ def test_jobs_wait_for_a_gpu_limit_only_while_shards_hide_its_use():
     for pinned_slots, expected in (((0, 1), ["3_[1-2]", "4"]), ((), [])):
         cluster = world(running(1, gpus=2, pinned_slots=pinned_slots), *waiting, limits=LIMIT)
         assert [job.id for job, _ in quota.apply(cluster, lineup_of(cluster)[0]).values()] == expected
+
+
+def test_jobs_without_a_limit_cannot_keep_a_waiting_job_off_for_ever():
+    plan = plan_of(world(queued(1)), [running(9).limit_s - 50] * 4)
+    assert plan.broken_by(Stay((GPUS[0],), NOW_S + queued(2).limit_s, 1, 1), -1).to == "job 1"
