@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from eaco_slurm.report import text
 from eaco_slurm.sim.replay import Replay
 from eaco_slurm.sim.results import Result, saved_pct
 
@@ -54,13 +55,8 @@ def cells_of(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> list[l
 
 
 def table(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> str:
-    cells = cells_of(rows, columns)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligns = ["<" if form == "{}" and isinstance(rows[0][key], str) else ">" for key, (_, form) in columns.items()]
-    return "\n".join(
-        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths, strict=True))
-        for line in cells
-    )
+    header, *body = cells_of(rows, columns)
+    return text.table(header, body, right=set(header) - {"mix", "policy"})
 
 
 def saving_range(rows: Sequence[Row], policy: str, key: str) -> str:
