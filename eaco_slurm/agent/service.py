@@ -8,10 +8,10 @@ import time
 
 from eaco_slurm.agent.sampler import Sampler
 from eaco_slurm.agent.sender import Sender
+from eaco_slurm.agent.watchers import FILES_WAIT_S
 from eaco_slurm.api.samples import Sample
 from eaco_slurm.settings import Agent, Settings
 
-FILES_WAIT_S = 0.5
 LAST_POST_WAIT_S = 2
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from eaco_slurm.agent.processes import Member
 from eaco_slurm.api.samples import Progress
 from eaco_slurm.errors import EacoError
 
+FILES_WAIT_S = 0.5
 LAST_READS = 2  # after a job's processes have gone; under srun its last words reach the log later than that
 log = logging.getLogger(__name__)
 

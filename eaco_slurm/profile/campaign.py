@@ -10,7 +10,7 @@ from eaco_slurm.profile.experiment import Timing
 from eaco_slurm.profile.gauge import Gauge, mean
 from eaco_slurm.profile.results import Pair, Solo
 from eaco_slurm.profile.workloads import Workload
-from eaco_slurm.report.text import number, printable
+from eaco_slurm.report.text import counted, number, printable
 
 LEAST_SHARE = 0.5  # of the measuring time, for a command that ends by itself
 
@@ -99,4 +99,4 @@ def _solo(workload: Workload, gauge: Gauge) -> Solo:
 def _describe(solo: Solo) -> str:
     speed = "no progress bar" if solo.speed is None else f"{solo.speed:.4g} steps/s"
     load = f"{solo.util_pct:.0f}% busy, {solo.peak_memory_mib:.0f} MiB, {number(solo.power_w, '{:.0f}')} W"
-    return f"{solo.gpus} GPU{'s' * (solo.gpus > 1)}, {load}, {speed}"
+    return f"{counted(solo.gpus, 'GPU')}, {load}, {speed}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from eaco_slurm.agent.census import Census
 from eaco_slurm.agent.nvml import Nvml, Reading
-from eaco_slurm.agent.watchers import LAST_READS, Watchers
+from eaco_slurm.agent.watchers import FILES_WAIT_S, LAST_READS, Watchers
 from eaco_slurm.errors import EacoError
 from eaco_slurm.profile.gauge import Gauge
 from eaco_slurm.profile.launch import Launch, LaunchTable
@@ -15,7 +15,6 @@ from eaco_slurm.profile.workloads import Workload
 
 LEAST_SAMPLES = 5  # of a whole measurement
 LONGEST_SAMPLE_S = 5.0
-FILES_WAIT_S = 0.5
 CLEAR_WAIT_S = 30  # NVML lists a process for a while after it has died
 
 

@@ -9,11 +9,9 @@ from msgspec import structs
 
 from eaco_slurm.api.reports import JOULES_PER_KWH, Site, Sums
 from eaco_slurm.report import spreadsheet, totals, wording
-from eaco_slurm.report.nodes import Nodes
+from eaco_slurm.report.nodes import STATES, Nodes
 from eaco_slurm.report.source import Source
 from eaco_slurm.report.text import number, table
-
-_STATES = ("busy", "idle", "asleep", "silent")
 
 
 class Groups:
@@ -63,7 +61,7 @@ class Groups:
     def _figures(self, name: str) -> dict[str, Any]:
         figures = {"name": name} | totals.figures(self._sums.get(name, Sums()), self._site)
         means = self._means.get(name, {})
-        return figures | {f"{state}_nodes": means.get(state) for state in _STATES if self._by in totals.PERIODS}
+        return figures | {f"{state}_nodes": means.get(state) for state in STATES if self._by in totals.PERIODS}
 
     def _awake(self, name: str) -> list[str]:
         means = self._means.get(name)

@@ -11,6 +11,7 @@ from eaco_slurm.report.totals import period_of
 
 HOUR_S = 3600
 QUIET_S = 60  # for which a node may be unheard between two samples
+STATES = ("busy", "idle", "asleep", "silent")
 _AMOUNTS = list(NodeHour.__struct_fields__[1:])
 
 
@@ -51,8 +52,7 @@ class Nodes:
         """The mean number of nodes that were busy, idle, asleep and silent. `period` may also be "hour"."""
         hours = self._hours.assign(length_s=self._overlap(self._time.since_s, self._time.until_s))
         sums = hours if period == "hour" else hours.groupby(lambda hour_s: period_of(hour_s, period)).sum()
-        states = {state: sums[f"{state}_s"] / sums["length_s"] for state in ("busy", "idle", "asleep", "silent")}
-        return pd.DataFrame(states)
+        return pd.DataFrame({state: sums[f"{state}_s"] / sums["length_s"] for state in STATES})
 
     def saving(self) -> Saving | None:
         """None if no node was heard."""

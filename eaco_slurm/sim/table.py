@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm.dumps import read_text
+from eaco_slurm.slurm.dumps import TITLE_LINES, read_text
 
 DELIMITERS = ",;\t|"
-TITLE_LINES = 10
 GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")  # 1.234 and 1,234 are each a thousand somewhere
 DECIMAL = re.compile(r"(?<![^\s;|+\"])\d+([.,])\d+(?![^\s;|+\"%])")
 MOST = 1e12
