@@ -51,12 +51,12 @@ class DumpedJob:
     time_limit_s: float | None
 
 
-def read_dump(path: str | Path, fields: str | Sequence[str] | None = None) -> list[DumpedJob]:
+def read_dump(path: Path, fields: str | None = None) -> list[DumpedJob]:
     """The dump's jobs, without their steps. `fields` names the columns of a dump that has no header."""
-    text = read_text(Path(path))
+    text = read_text(path)
     if text.lstrip().startswith("{"):
         return _read_json(text, path)
-    names = fields.split(",") if isinstance(fields, str) else fields
+    names = None if fields is None else fields.split(",")
     return list(_read_parsable(text, path, names))
 
 
@@ -78,7 +78,7 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_parsable(text: str, path: str | Path, fields: Sequence[str] | None) -> Iterator[DumpedJob]:
+def _read_parsable(text: str, path: Path, fields: Sequence[str] | None) -> Iterator[DumpedJob]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" " + DELIMITERS)]
     if not lines:
         raise EacoError(f"{path}, line 1: the file is empty; write it with: {ADVICE}")
@@ -118,7 +118,7 @@ class Layout:
         return {column: cell.strip() for column, cell in zip(self.columns, cells, strict=False)}
 
 
-def _find_layout(lines: Lines, path: str | Path, fields: Sequence[str] | None) -> tuple[Layout, Lines]:
+def _find_layout(lines: Lines, path: Path, fields: Sequence[str] | None) -> tuple[Layout, Lines]:
     """The columns, by the header or else by `fields`, and the lines that hold jobs."""
     for (index, (number, line)), delimiter in product(enumerate(lines[:TITLE_LINES]), DELIMITERS):
         columns = [_column(name) for name in line.split(delimiter)]
@@ -207,7 +207,7 @@ def _duration_s(row: dict[str, str], field: str, raw_unit_s: int) -> float | Non
     return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
 
 
-def _read_json(text: str, path: str | Path) -> list[DumpedJob]:
+def _read_json(text: str, path: Path) -> list[DumpedJob]:
     try:
         entries = json.loads(text).get("jobs")
     except json.JSONDecodeError as error:
