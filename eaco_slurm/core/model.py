@@ -80,7 +80,7 @@ class Node:
     free_cpus: int = 0
     free_ram_mib: int = 0
     closed: frozenset[int] = frozenset()  # slots that take no job at all
-    no_guests: frozenset[int] = frozenset()  # slots that take no guest: stale readings, MIG, a stranger's process
+    no_guests: frozenset[int] = frozenset()  # slots that take no guest, for want of fresh readings
 
 
 @dataclass(frozen=True, slots=True)
