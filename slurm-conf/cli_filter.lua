@@ -99,7 +99,7 @@ function eaco.pre_submit(options, _)
     if options["type"] == "srun" and os.getenv("SLURM_JOB_ID") then
         local ok, problem = pcall(function()
             drop_models(options)
-            if os.getenv("SLURM_SHARDS_ON_NODE") then
+            if os.getenv("SLURM_EACO_PINNED") == os.getenv("SLURM_JOB_ID") then -- from the task prolog
                 use_shards(options)
             end
         end)

@@ -57,7 +57,7 @@ end
 
 local function lease(job)
     local now = os.time()
-    if job.priority ~= 0 and (job.begin_time or 0) <= now then
+    if job.priority ~= 0 and (job.immediate or 0) == 0 and (job.begin_time or 0) <= now then
         job.begin_time = now + eaco.lease_s
         add_word(job, string.format("eaco-note:step=lease&until_s=%d", job.begin_time))
     end

@@ -11,6 +11,7 @@ from eaco_slurm.slurm import changes
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Step
 
+YOUNG_S = 600
 MAX_STANDBY = 16  # jobs about to be free to start, whose leases are renewed meanwhile
 
 
@@ -18,17 +19,27 @@ class Leases:
     """For one cycle."""
 
     def __init__(self, world: World, hands: Hands, lease_s: float) -> None:
+        self.new: set[int] = set()  # raw ids of jobs whose lease this cycle's look at Slurm does not show
         self._world, self._hands, self._lease_s = world, hands, lease_s
 
-    def keep(self, job: QueuedJob) -> bool:
-        """Whether the job is sure not to start for a while."""
+    def keep_if_young(self, job: QueuedJob) -> None:
+        """Where limits are enforced a lease wipes a job's age, and a chance to share is not worth that."""
+        if job.is_deferred_by_eaco or job.dependency or self._world.now_s - job.eligible_s < YOUNG_S:
+            self.keep(job)
+
+    def keep(self, job: QueuedJob, spare_updates: float = 0) -> bool:
+        """Whether the job is sure not to start for a while. `spare_updates` are left for other work."""
         now_s = self._world.now_s
         if job.eligible_s - now_s > self._lease_s / 2:
             return True
         until_s = int(max(now_s, job.begin_s) + self._lease_s)
         if job.deadline_s and until_s + self._lease_s + 60 * (job.limit_min or 1) > job.deadline_s:
             return False  # Slurm would cancel it
-        return self._hands.can_afford(1) and self._hands.change(job, "defer", partial(changes.lease, job, until_s))
+        if not self._hands.can_afford(1 + spare_updates):
+            return False
+        if not job.is_deferred_by_eaco or job.eligible_s <= now_s:
+            self.new.add(job.raw_id)
+        return self._hands.change(job, "defer", partial(changes.lease, job, until_s))
 
     def end(self, job: QueuedJob) -> None:
         is_deferred = job.is_deferred_by_eaco and job.eligible_s > self._world.now_s
@@ -48,4 +59,4 @@ class Leases:
             if placeable and is_near and job.reason != "DependencyNeverSatisfied":
                 soon.append((leaving.isdisjoint({job.array_id or 0, *parents}), job))
         for _, job in sorted(soon, key=lambda pair: pair[0])[:MAX_STANDBY]:
-            self.keep(job)
+            self.keep_if_young(job)

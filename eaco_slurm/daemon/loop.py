@@ -72,7 +72,7 @@ class Loop:
             changed = self._imagine(scene) if self.why_observing else self._act(scene)
             self.scene = scene
         finally:
-            if not hasty and time.monotonic() >= self._next_store_s:
+            if time.monotonic() >= self._next_store_s + MAX_UNSTORED_S * hasty:
                 self.store()
         return changed
 

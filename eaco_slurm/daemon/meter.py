@@ -10,11 +10,10 @@ from eaco_slurm.api.samples import GpuSample, Sample, Use
 from eaco_slurm.core.energy import split_energy
 from eaco_slurm.daemon.inbox import MAX_GPU_W
 from eaco_slurm.history.journal import Journal
+from eaco_slurm.history.node_time import HOUR_S
 from eaco_slurm.history.queries import Recent
 from eaco_slurm.history.tables import GpuRow, JobRow, NodeHourRow
 from eaco_slurm.settings import Settings
-
-HOUR_S = 3600
 
 
 class Meter:

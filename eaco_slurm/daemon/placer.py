@@ -10,7 +10,7 @@ from eaco_slurm.daemon.hands import Hands
 from eaco_slurm.daemon.leases import Leases
 from eaco_slurm.daemon.lineup import Candidate, Lineup
 from eaco_slurm.daemon.promises import Plan, Stay
-from eaco_slurm.daemon.quota import Over
+from eaco_slurm.daemon.quota import MAX_HELD_BACK, Over
 from eaco_slurm.daemon.scene import Holder, Scene
 from eaco_slurm.daemon.verdict import Verdict, describe
 from eaco_slurm.settings import Settings
@@ -34,15 +34,18 @@ class Placer:
         self._pinned: set[str] = set()
 
     def carry_out(self, over: Over) -> None:
-        # First, or Slurm would give them the GPUs that a pin stops counting.
-        unsafe = {pool for job, _ in over.values() if not self._leases.keep(job) for pool in self._pools(job)}
+        unsafe = self._hold_back(over)  # first, or Slurm would give them the GPUs that a pin stops counting
         candidates = {candidate.job.id: candidate for candidate in self._lineup.candidates}
         records = {job.raw_id: job for job in self._lineup.ready}
         kept: set[int] = set()
         queued: set[int] = set()
         for action in self._verdict.answers:
             job = candidates[action.job].job
-            if isinstance(action, Place) and (unsafe & self._pools(job) or not self._hands.can_afford(UPDATES_PER_PIN)):
+            if isinstance(action, Place) and unsafe & self._pools(job):
+                action = Queue(job.id, "another job under its GPU limit cannot be kept waiting")
+            elif isinstance(action, Place) and job.raw_id in self._leases.new:
+                action = Wait(job.id, "the rest of its array has just been made to wait for a GPU limit")
+            elif isinstance(action, Place) and not self._hands.can_afford(UPDATES_PER_PIN):
                 action = Wait(job.id, "the daemon has reached its rate of updates")
             if isinstance(action, Place) and (reason := self._place(candidates[job.id], action)):
                 action = Queue(job.id, reason)
@@ -53,6 +56,17 @@ class Placer:
                 refused = describe(action.refused) if isinstance(action, Queue) else []
                 self._hands.state(records[job.raw_id], type(action).__name__.lower(), action.reason, refused=refused)
         self._settle_leases(over, kept - queued)
+
+    def _hold_back(self, over: Over) -> set[object]:
+        """Lease the jobs that are beyond a GPU limit. Returns the limits for which that failed."""
+        records = {job.raw_id: job for job in (*self._lineup.ready, *self._lineup.upcoming)}
+        unsafe: set[object] = set()
+        for position, raw_id in enumerate(over):
+            # The whole record, since Slurm makes a job of each task that an update singles out.
+            spare_updates = self._settings.daemon.updates_per_s * (position >= MAX_HELD_BACK)
+            if not self._leases.keep(records[raw_id], spare_updates):
+                unsafe |= self._pools(records[raw_id])
+        return unsafe
 
     def _settle_leases(self, over: Over, kept: set[int]) -> None:
         lineup, throttled = self._lineup, []
@@ -68,12 +82,17 @@ class Placer:
             if record.id in self._pinned or (not job.tasks and (record.tasks or beyond is not None)):
                 continue
             if job.raw_id in kept:
-                self._leases.keep(job)
+                if beyond is None:
+                    self._leases.keep_if_young(job)
             elif job.raw_id in lineup.throttled and not any(one.job.raw_id == job.raw_id for one in lineup.candidates):
                 throttled.append(job)
             else:
                 self._leases.end(job)
-        self._leases.stand_by(lineup, throttled)
+        # Under a lease an array earns no age. That matters only while others wait, and then the epilog pins its tasks.
+        others_wait = any(self._still_waits(job) and job.raw_id not in lineup.throttled for job in lineup.ready)
+        for job in throttled if others_wait else ():
+            self._leases.end(job)
+        self._leases.stand_by(lineup, () if others_wait else throttled)
 
     def _place(self, candidate: Candidate, action: Place) -> str | None:
         """Pin the job, or say why not."""
@@ -105,7 +124,7 @@ class Placer:
             nodes=names,
             slots=[gpu.slot for gpu in action.gpus if gpu.node == names[0]],
             model=self._world.nodes[names[0]].model,
-            other_nodes=sorted(self._scene.usher.nodes_for(job).difference(names)),
+            other_nodes=sorted(self._world.nodes.keys() - set(names)),
             now_s=now_s + len(self._pinned) / 1000,
             until_s=math.ceil(now_s + pin_s),
             limit_min=limit_min,

@@ -72,4 +72,6 @@ class Survey:
 
 
 def _version(job: QueuedJob) -> object:
-    return job.is_waiting, job.restarts, job.partition, job.node_count, job.limit_min, job.asked
+    # An array's throttle shows nowhere else, so that is read again now and then.
+    epoch = time.time() // QUIET_AGE_S if len(job.tasks) > 1 else 0
+    return job.is_waiting, job.restarts, job.partition, job.node_count, job.limit_min, job.asked, epoch

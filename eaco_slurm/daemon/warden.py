@@ -19,6 +19,7 @@ from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Note, Step
 
 SPURNED_PINS = 10  # for so many times `pin_s`, a job whose pin failed is left to Slurm
+RERUN = "it ran out of memory in company, so it is rerun alone"
 SETTLE_S = 2  # between a requeue and the next start, or slurmd takes the new credential for the revoked one
 
 
@@ -38,7 +39,7 @@ class Warden:
         """The jobs that are left to Slurm, each with the reason."""
         self._spurned = {job_id: entry for job_id, entry in self._spurned.items() if entry[0] > now_s}
         rerun = (row.job for row in self._register.rows.values() if row.out_of_memory_s)
-        reasons = dict.fromkeys(rerun, "it ran out of memory in company, so it is rerun alone")
+        reasons = dict.fromkeys(rerun, RERUN)
         return {job_id: reason for job_id, (_, reason) in self._spurned.items()} | reasons
 
     def forget(self, job_id: str) -> None:
@@ -98,7 +99,7 @@ class Warden:
         if job.has_ended:
             died_of_it = starved_s and abs((job.end_s or 0) - starved_s) <= self._settings.daemon.stale_s
             if died_of_it and job.state == "FAILED" and job.restartable:
-                return self._restart(job, "it ran out of memory in company, so it is rerun alone", now_s)
+                return self._restart(job, RERUN, now_s)
             return False
         if job.is_waiting and (job.note.step is Step.RESTART or (starved_s and job.was_requeued)):
             return now_s - job.submit_s >= SETTLE_S and self._requeued(job, now_s)
@@ -108,7 +109,12 @@ class Warden:
         if job.is_waiting and not job.was_requeued and (reason := _why_hopeless(job, world)):
             if job.reason == "BadConstraints":
                 self.spurn(job.id, reason, now_s)
-            lease = None if job.is_held else Note(Step.LEASE, int(now_s + self._settings.daemon.lease_s))
+            is_ready = not job.is_held and job.begin_s <= now_s
+            lease = (
+                Note(Step.LEASE, int(now_s + self._settings.daemon.lease_s))
+                if is_ready and not job.deadline_s
+                else None
+            )
             return self._do(job, "unpin", reason, partial(changes.hand_back, job, lease))
         if reason := release.overdue(job, now_s):
             if job.is_waiting and not job.was_requeued:

@@ -40,31 +40,42 @@ def pin(job: QueuedJob, request: Request, to: Pin) -> None:
     note = replace(note, limited=int(to.limited))
     shards = [f"gres/shard:{to.model}_{slot}:1" for slot in to.slots]
     change = {**request.change, "TresPerNode": ",".join([*request.other_gres, *shards])}
-    change |= {"ReqNodeList": ",".join(to.nodes), "StartTime": _at(to.until_s)}
+    change["ReqNodeList"] = ",".join(to.nodes)
     if request.may_spread:
         change["ExcNodeList"] = ",".join(to.other_nodes)
     if to.limit_min and job.limit_min:
         note = replace(note, own_limit_min=job.limit_min, stretched_min=to.limit_min)
         change["TimeLimit"] = str(to.limit_min)
-    start = {"StartTime": "now"}
-    if to.priority:
+    has_queued = job.eligible_s <= to.now_s
+    at_once = has_queued and job.account and not request.clear
+    start = {}
+    if priority := to.priority or (job.priority if has_queued and not at_once else 0):
         note = replace(note, boosted=1, nice=job.nice)
-        start["Priority"] = str(to.priority)
-    if job.eligible_s - to.now_s < SURE_LEASE_S:
-        # This fails if Slurm has just started the job, which would take ReqNodeList as an order to shrink.
-        lease(job, to.until_s)
+        start["Priority"] = str(priority)
     try:
-        if request.clear:
-            # Until the next update the job has no GPUs at all, so no lease may run out and let it start.
-            _update(job, note, {**request.clear, "StartTime": _at(to.until_s + FAR_S)})
-        _update(job, note, change)
-        _verify(job, to)
-        _update(job, note, start)
+        if at_once:
+            # Where limits are enforced, a new start time would wipe the job's age. Naming its account makes Slurm
+            # refuse the update if the job has just started, before it takes ReqNodeList as an order to shrink.
+            _update(job, note, {"Account": job.account, **change, **start})
+            _verify(job, to)
+        else:
+            _pin_under_lease(job, note, request.clear, change, to)
+            _update(job, note, {"StartTime": "now", **start})
     except SlurmError:
         with suppress(SlurmError):  # else the note's expiry undoes it
-            for now in reread(job):
-                hand_back(now)
+            for now in reread(job):  # Slurm may have applied a part of an update, and not its note
+                hand_back(replace(now, note=replace(now.note, was=request.was)))
         raise
+
+
+def _pin_under_lease(job: QueuedJob, note: Note, clear: Mapping[str, str], change: Mapping[str, str], to: Pin) -> None:
+    if job.eligible_s - to.now_s < SURE_LEASE_S:
+        lease(job, to.until_s)  # which fails if the job has just started
+    if clear:
+        # Until the next update the job has no GPUs at all, so no lease may run out and let it start.
+        _update(job, note, {**clear, "StartTime": _at(to.until_s + FAR_S)})
+    _update(job, note, {**change, "StartTime": _at(to.until_s)})
+    _verify(job, to)
 
 
 def hand_back(job: QueuedJob, then: Note | None = None) -> None:
@@ -81,9 +92,14 @@ def hand_back(job: QueuedJob, then: Note | None = None) -> None:
         return
     change = dict(note.was)
     if job.own_limit_min != job.limit_min:
-        change["TimeLimit"] = str(job.own_limit_min)
+        if job.is_leaving:  # Slurm refuses a new limit while it preempts a job, so the note must stay for a second go
+            then = note
+        else:
+            change["TimeLimit"] = str(job.own_limit_min)
     if note.boosted:
-        if not job.is_held:  # releasing a hold, whenever that comes, resets the priority as well
+        if not any(
+            now.is_held for now in reread(job)
+        ):  # releasing a hold, whenever that comes, resets the priority as well
             control.release(job.id)
         change["Nice"] = str(note.nice)
     if then.step is Step.LEASE:
@@ -92,6 +108,9 @@ def hand_back(job: QueuedJob, then: Note | None = None) -> None:
         change["StartTime"] = "now"  # in place of the two minutes for which Slurm defers a requeued job
     elif job.is_deferred_by_eaco:
         change["StartTime"] = _at(note.begin_s) if note.begin_s else "now"
+    if note.was and then != note:
+        _update(job, note, change)  # Slurm writes the note before it checks the rest, so that goes last
+        change = {}
     _update(job, then, change)
 
 

@@ -57,7 +57,6 @@ class Reservation:
 @dataclass(frozen=True, slots=True)
 class Config:
     version: tuple[int, ...]
-    slurm_user: str
     per_gpu: PerGpu
     has_accounting: bool
     preempts: bool
@@ -77,7 +76,6 @@ def read_config() -> Config:
     return Config(
         version=version,
         takes_markers=extra_is_free,
-        slurm_user=values.get("SlurmUser", "").partition("(")[0],
         per_gpu=per_gpu,
         has_accounting="slurmdbd" in values.get("AccountingStorageType", ""),
         preempts=values.get("PreemptType", "") not in ("", "preempt/none"),

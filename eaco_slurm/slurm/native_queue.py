@@ -11,7 +11,6 @@ import pyslurm
 from eaco_slurm.slurm import commands
 
 _UNSET = (None, 0xFFFFFFFE, 0xFFFFFFFF)  # the last two are Slurm's NO_VAL and INFINITE
-_YEAR_MIN = 365 * 1440
 _AS_THEY_ARE = {
     "JobID": "job_id",
     "ArrayJobID": "array_job_id",
@@ -114,7 +113,7 @@ def _number(value: int | None) -> str:
 
 def _limit(limit_min: int | str) -> str:
     """`squeue` shows no limit beyond a year."""
-    return f"{limit_min}:00" if isinstance(limit_min, int) and limit_min <= _YEAR_MIN else ""
+    return f"{limit_min}:00" if isinstance(limit_min, int) and limit_min <= commands.YEAR_MIN else ""
 
 
 @lru_cache(maxsize=1 << 12)

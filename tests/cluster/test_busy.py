@@ -49,11 +49,12 @@ def test_the_epilog_lets_the_daemon_pin_the_next_job(cluster):
     for _ in range(4):
         job = cluster.submit("sleep 300", where)
         cluster.wait_decision(job, "queue")
+        accrued = wait_for(lambda job=job: cluster.job(job)["AccrueTime"].strip("Unknown"), "the job to earn age")
         assert not cluster.is_pinned(job)
         cluster.sh(f"scancel {before}")
         if "shard" in cluster.wait_state(before := job, "RUNNING")["AllocTRES"]:
             break
-    assert cluster.is_pinned(job)
+    assert (cluster.is_pinned(job), cluster.job(job)["AccrueTime"]) == (True, accrued)
 
 
 def test_a_guest_goes_only_where_it_may(cluster):
@@ -131,6 +132,12 @@ def test_limits_hold(cluster):
         cluster.sh(f"scancel {guest}")
         assert cluster.gpus_of(third) == cluster.gpus_of(host)
         assert cluster.job(plain)["JobState"] == "PENDING"
+
+        cluster.sh(f"scancel {plain} {third}")
+        array = cluster.submit(train("alexnet", 300), f"{where} --array=0-99")
+        assert cluster.gpus_of(f"{array}_0") == cluster.gpus_of(host)
+        cluster.wait_decision(array, "wait")
+        assert sorted(cluster.sh(f"squeue -h -r -j {array} -o %A,%t | sort -u | cut -d, -f2").split()) == ["PD", "R"]
 
     def other_limits(node):
         limit("user2", "MaxWall=10 MaxTRES=gres/gpu=2,mem=2000", "MaxWall=-1 MaxTRES=gres/gpu=-1,mem=-1")

@@ -133,6 +133,10 @@ def test_what_a_pinned_job_finds(cluster):
 
     def srun_inherits_gpus_per_task(node):
         assert devices(node, "--gpus-per-task=1 --mem-per-gpu=100", [""]) == {"": ["2", "3"]}
+        child = "srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES"  # a plain job that a pinned one submits
+        parent = cluster.submit(f"sbatch -W -w {node} --gres=gpu:1 -o child.log --wrap '{child}'", f"-w {node} -G1")
+        cluster.wait_state(parent, "COMPLETED")
+        assert cluster.sh("cat child.log") == "3"
 
     def frameworks_do_not_preallocate_and_the_log_starts_empty(node):
         show = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH"
