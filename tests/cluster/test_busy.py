@@ -49,7 +49,7 @@ def test_the_epilog_lets_the_daemon_pin_the_next_job(cluster):
     for _ in range(4):
         job = cluster.submit("sleep 300", where)
         cluster.wait_decision(job, "queue")
-        accrued = wait_for(lambda job=job: cluster.job(job)["AccrueTime"].strip("Unknown"), "the job to earn age")
+        accrued = wait_for(lambda job=job: cluster.job(job)["AccrueTime"].removeprefix("Unknown"), "the job's age")
         assert not cluster.is_pinned(job)
         cluster.sh(f"scancel {before}")
         if "shard" in cluster.wait_state(before := job, "RUNNING")["AllocTRES"]:
