@@ -20,7 +20,7 @@ class Hands:
         self._allowance, self._counted_s = updates_per_s * BURST_S, time.monotonic()
         self._said: dict[int, tuple[str, str]] = {}
 
-    def can_afford(self, updates: int) -> bool:
+    def can_afford(self, updates: float) -> bool:
         now_s = time.monotonic()
         self._allowance = min(self._allowance + (now_s - self._counted_s) * self._rate, self._rate * BURST_S)
         self._counted_s = now_s
