@@ -12,6 +12,7 @@ PREFIX = "eaco-job:"
 MAX_MARKER_BYTES = 1024  # job_submit.lua holds the same limit
 MAX_TAG_BYTES = 100
 MAX_SLOWDOWN = 10.0
+MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs with this name"}
 NO_LEASE = {
     "observing": "EaCO was not placing jobs when it was submitted",
     "deadline": "its --deadline leaves no time to wait for a placement",

@@ -1,12 +1,12 @@
 """Who is calling, by MUNGE's word, and what they may do."""
 
 import os
-import pwd
 from dataclasses import dataclass
 
 from flask import abort, g, request
 
 from eaco_slurm.api import munge
+from eaco_slurm.api.users import user_name
 from eaco_slurm.settings import Daemon
 
 
@@ -35,10 +35,7 @@ def authenticate(settings: Daemon) -> None:
         uid = munge.verify(credential, request.method, target, request.get_data(), settings.munge_socket)
     except (munge.MungeError, UnicodeError) as error:
         abort(401, str(error))
-    try:
-        user = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        user = str(uid)
+    user = user_name(uid)
     g.caller = Caller(user, uid in (0, os.getuid()) or user in settings.admins, user in settings.agent_users)
 
 

@@ -59,6 +59,10 @@ class Loop:
         paused = "an admin has paused sharing" * self.paused
         return self.why_observing or paused or "the daemon cannot write its history" * bool(self.journal.trouble)
 
+    @property
+    def dropped_readings(self) -> int:
+        return self.inbox.dropped + self.meter.impossible
+
     def cycle(self, hasty: bool = False) -> bool:
         """Returns whether Slurm was changed in a way that the next cycle should soon see."""
         try:

@@ -45,8 +45,7 @@ class Metrics(Collector):
         loop, scene = self._loop, self._loop.scene
         yield GaugeMetricFamily("eaco_placing", "1 while new jobs may share.", int(not loop.why_not_placing))
         yield GaugeMetricFamily("eaco_history_writable", "1 while writes succeed.", int(not loop.journal.trouble))
-        dropped = loop.inbox.dropped + loop.meter.impossible
-        yield CounterMetricFamily("eaco_dropped_readings", "Readings that cannot be true.", dropped)
+        yield CounterMetricFamily("eaco_dropped_readings", "Readings that cannot be true.", loop.dropped_readings)
         if scene is not None:
             nodes = scene.world.nodes.values()
             gpus = [Gpu(node.name, slot) for node in nodes for slot in range(node.gpu_count)]

@@ -19,7 +19,7 @@ def status(loop: Loop, scene: Scene, user: str | None, now_s: float) -> dict[str
         "stale": now_s - scene.world.now_s > loop.settings.daemon.stale_s,
         "placing": not loop.why_not_placing,
         "why_not": loop.why_not_placing or None,
-        "dropped_readings": loop.inbox.dropped + loop.meter.impossible,
+        "dropped_readings": loop.dropped_readings,
         "gpus": [_gpu(loop, scene, gpu, user) for gpu in gpus],
     }
 

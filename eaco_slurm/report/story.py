@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from eaco_slurm.api.marker import MATCHES
 from eaco_slurm.report.text import counted, duration, energy, moment, printable, shortened
 
 Fields = Mapping[str, Any]
 MAX_LISTED = 12
-_MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs with this name"}
 _DEEDS = {
     "pin": "Placed",
     "would pin": "Would have been placed",
@@ -62,7 +62,7 @@ def _predicted(decisions: Sequence[Fields]) -> Iterator[str]:
     forecast = next((decision["forecast"] for decision in decisions if decision.get("forecast")), None)
     if forecast is None:
         return
-    match = _MATCHES.get(forecast["match"])
+    match = MATCHES.get(forecast["match"])
     basis = f"From {counted(forecast['runs'], 'run')} of {match}" if match else "With no run like it to go by"
     yield f"{basis}: {forecast['reason']}."
     wordings: dict[str, Callable[[float], str]] = {

@@ -97,9 +97,7 @@ def hand_back(job: QueuedJob, then: Note | None = None) -> None:
         else:
             change["TimeLimit"] = str(job.own_limit_min)
     if note.boosted:
-        if not any(
-            now.is_held for now in reread(job)
-        ):  # releasing a hold, whenever that comes, resets the priority as well
+        if not any(now.is_held for now in reread(job)):  # a hold's release resets the priority too
             control.release(job.id)
         change["Nice"] = str(note.nice)
     if then.step is Step.LEASE:

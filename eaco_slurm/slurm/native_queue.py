@@ -1,6 +1,5 @@
 """The queue through pyslurm, as the rows that `squeue` would print. Only the worker imports this."""
 
-import pwd
 import time
 from collections.abc import Mapping
 from functools import lru_cache
@@ -8,6 +7,7 @@ from typing import Any
 
 import pyslurm
 
+from eaco_slurm.api.users import user_name
 from eaco_slurm.slurm import commands
 
 _UNSET = (None, 0xFFFFFFFE, 0xFFFFFFFF)  # the last two are Slurm's NO_VAL and INFINITE
@@ -45,7 +45,7 @@ def read() -> list[dict[str, str]] | None:
     records = _load()
     # The older class lacks the deadline. This load comes second, so it can only miss a job that Slurm has forgotten.
     jobs = {job.id: job for job in pyslurm.Jobs.load().values()}
-    users = {uid: _user(uid) for uid in {record["user_id"] for record in records}}
+    users = {uid: user_name(uid) for uid in {record["user_id"] for record in records}}
     known = (record for record in records if record["job_id"] in jobs)
     rows = [_row(record, jobs[record["job_id"]], users[record["user_id"]]) for record in known]
     # The older class replaces bytes that are not UTF-8, and only a name's can be had back.
@@ -84,13 +84,6 @@ def _row(record: Mapping[str, Any], job: Any, user: str) -> dict[str, str]:
         "Feature": ",".join(record["features"]),
         "tres-alloc": record["tres_alloc_str"] or record["tres_req_str"] or "",
     }
-
-
-def _user(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def _name(replaced: str, job: Any) -> str:

@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 from eaco_slurm.api import client
-from eaco_slurm.api.marker import NO_LEASE, Marker
+from eaco_slurm.api.marker import MATCHES, NO_LEASE, Marker
 from eaco_slurm.settings import Settings
 from eaco_slurm.submit.request import Request
-
-_MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs with this name"}
 
 
 class Answer(NamedTuple):
@@ -38,7 +36,7 @@ def summary(answer: Answer, marker: Marker, request: Request) -> str:
 
 def explanation(answer: Answer, marker: Marker, request: Request) -> str:
     """A table of all that is known."""
-    runs, match = answer.forecast.get("runs"), _MATCHES.get(answer.forecast.get("match", ""))
+    runs, match = answer.forecast.get("runs"), MATCHES.get(answer.forecast.get("match", ""))
     history = f"{runs} run{'s' * (runs != 1)} of {match}" if match else "no run like this one"
     rows = {
         "prediction": _verdict(answer, marker, request),

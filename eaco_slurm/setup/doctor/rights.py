@@ -1,13 +1,13 @@
 """Checks of who runs EaCO, and of who could change what it runs."""
 
 import os
-import pwd
 import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from eaco_slurm.api.users import user_name
 from eaco_slurm.setup import scripts
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
 from eaco_slurm.setup.doctor.site import Site
@@ -18,16 +18,16 @@ _LISTENING = "0A"
 
 
 def users(site: Site) -> Iterator[Finding]:
-    if not site.is_admin(caller := _name(os.getuid())):
+    if not site.is_admin(caller := user_name(os.getuid())):
         message = f"{caller} is no admin of Slurm, so may not see every limit, and cannot run `eaco release`"
         yield warning(message, f"Run this as root or {site.slurm_user}.")
     if (uid := _listener(site.settings.daemon.port)) is None:
         yield skipped(f"the daemon's user: run this on its host ({site.settings.daemon.host}) too")
-    elif site.is_admin(_name(uid)):
-        yield ok(f"the daemon runs as {_name(uid)}")
+    elif site.is_admin(user_name(uid)):
+        yield ok(f"the daemon runs as {user_name(uid)}")
     else:
         fix = f"Set User={site.slurm_user} in eaco-daemon.service and eaco-release.service."
-        yield failure(f"the daemon runs as {_name(uid)}, whom Slurm does not let pin jobs", fix)
+        yield failure(f"the daemon runs as {user_name(uid)}, whom Slurm does not let pin jobs", fix)
 
 
 def files(site: Site) -> Iterator[Finding]:
@@ -36,7 +36,7 @@ def files(site: Site) -> Iterator[Finding]:
     for path in (scripts.FOLDER, *(scripts.FOLDER / name for name in names)):
         with suppress(OSError):
             found = path.stat()
-            if found.st_mode & stat.S_IWOTH or _name(found.st_uid) not in ("root", site.slurm_user):
+            if found.st_mode & stat.S_IWOTH or user_name(found.st_uid) not in ("root", site.slurm_user):
                 yield failure(f"other users can change {path}", f"Run `chown root {path}; chmod go-w {path}`.")
             elif not found.st_mode & stat.S_IROTH and path.name in ("eaco", "eaco.toml", "cli_filter.lua"):
                 yield failure(f"users cannot read {path}, which their commands need", f"Run `chmod a+rX {path}`.")
@@ -61,10 +61,3 @@ def _listener(port: int) -> int | None:
                 if fields[1].endswith(f":{port:04X}") and fields[3] == _LISTENING:
                     return int(fields[7])
     return None
-
-
-def _name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
