@@ -161,7 +161,7 @@ class Search:
         """A host that is slowed holds all its GPUs for longer, not only those that it shares."""
         for host in company.tenants if self._board.has_promises() else ():
             end_s = self._outlooks.of(host).latest_end_s
-            for gpu in host.gpus:
+            for gpu in host.gpus if host.job.time_limit_s is not None else ():  # else there is no limit to stretch
                 if to := self._board.promised_to(gpu, self._waiting.rank, end_s):
                     self._refuse(room.node.name, company.slots, f"a job on it could end too late for {to}")
                     return False

@@ -136,6 +136,13 @@ def test_a_host_is_not_slowed_past_a_promise_on_its_other_gpus():
     assert "job 9" in actions["guest"].refused[0].reason
 
 
+def test_a_host_with_no_limit_takes_a_guest_that_ends_before_the_promise():
+    host = running(job("host", "alexnet", time_limit_s=None), "n1")
+    promises = (Promise(host.gpus, 10**7, 1, "job 9"),)
+    actions = decide(taught(), [job("guest", "alexnet", time_limit_s=10)], [host], NODES[:1], promises=promises)
+    assert actions["guest"].gpus == host.gpus
+
+
 def test_a_lone_job_keeps_off_promised_gpus():
     promises = (Promise((Gpu("n1", 0), Gpu("n1", 1)), 50, 1, "a reservation"),)
     assert decide(taught(), [job("1", "new")], nodes=NODES[:1], promises=promises)["1"].gpus == (Gpu("n1", 2),)
