@@ -118,6 +118,8 @@ def test_faults_of_the_controller_the_network_and_the_database(cluster):
 
     cluster.sh(f"kill {locker}", "slurm", "daemon")
     cluster.admin("sv -w 30 restart /etc/sv/slurmctld", host="controller")
+    # A starting slurmctld drops a node whose name it cannot look up.
+    wait_for(lambda: cluster.run("sinfo").returncode == 0, "slurmctld to answer")
     with cluster.cut_off("node1"):
         wait_for(lambda: not gpu(cluster, "node1", 0)["fresh"], "the readings to go stale")
     for job in jobs:
