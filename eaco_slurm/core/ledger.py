@@ -1,7 +1,7 @@
 """A job's ledger: progress earns slack, slowdown spends it. It holds all that must outlive the daemon."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eaco_slurm.core.measures import Level, Memory
 
@@ -97,3 +97,12 @@ class Ledger:
             self.lost_s += self.unsaved_s
         self.progress_s = self.saved_s
         self.start_s = self.read_s = self.paused_s = None
+
+    def after_unseen_try(self, start_s: float, end_s: float) -> "Ledger":
+        """A copy that also counts a try which came and went between two snapshots, at the job's speed alone."""
+        ledger = replace(self)
+        if ledger.start_s is not None:
+            ledger.close_try()
+        ledger.open_try(start_s, 0, ledger.model)
+        ledger.settle(end_s, 1.0)
+        return ledger

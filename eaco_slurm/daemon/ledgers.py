@@ -76,6 +76,8 @@ class Ledgers:
 
     def _copy(self, row: JobRow) -> None:
         if ledger := self._policy.ledger(row.job):
+            if row.end_s and row.restarts and row.try_start_s > (ledger.settled_s or 0):
+                ledger = ledger.after_unseen_try(row.try_start_s, row.end_s)
             row.ledger = msgspec.json.encode(ledger).decode()
             row.slowdown, row.predicted_slowdown = ledger.slowdown, ledger.predicted_slowdown
             self._journal.add(row)

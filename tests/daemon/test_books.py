@@ -3,11 +3,14 @@
 from contextlib import closing
 from dataclasses import replace
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eaco_slurm.api.samples import GpuSample, Sample, Use
+from eaco_slurm.core.ledger import Ledger
+from eaco_slurm.daemon.loop import Loop
 from eaco_slurm.daemon.meter import Meter
 from eaco_slurm.daemon.register import Register
 from eaco_slurm.history import queries
@@ -105,3 +108,18 @@ def test_an_id_that_slurm_reuses_is_another_job(database):
     assert [row.state for row in books.register.update(world())] == ["UNKNOWN"]
     books.journal.flush()
     assert [row.end_s is not None for row in queries.recent(database, 0).jobs] == [True, True]
+
+
+@pytest.mark.parametrize("saw_the_requeue", [False, True])
+def test_a_restart_counts_although_the_daemon_missed_the_next_try(database, saw_the_requeue):
+    first, ledger = Books(database), Ledger(progress_s=50, start_s=NOW_S - 50, settled_s=NOW_S, evicted=True)
+    if saw_the_requeue:
+        ledger.close_try()
+    first.register.update(world(running(1)))
+    first.register.rows["1"].ledger = msgspec.json.encode(ledger).decode()
+    first.journal.flush()
+
+    loop = Loop(Settings(), database, False, NOW_S)
+    ended = running(1, state="COMPLETED", restarts=1, start_s=NOW_S + 30, end_s=NOW_S + 130)
+    loop._book(world(ended, now_s=NOW_S + 200))
+    assert loop.register.rows["1"].slowdown == pytest.approx((50 + 30 + 100) / 100)
