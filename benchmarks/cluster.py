@@ -20,6 +20,7 @@ PYTHON = "/opt/eaco/bin/python"
 DEFAULTS = "EACO_CONFIG=/home/defaults.toml"
 SETTINGS = '[daemon]\nhost = "daemon"\ndatabase = "sqlite:////tmp/bench.db"\n'
 HELD = "-H --gres=gpu:1 -o /dev/null --wrap true"
+SUBMISSIONS = [f"sbatch {HELD}", f"{PYTHON} -c 'import click'", f"eaco-sbatch {HELD}"]
 MARKED = "--gres=gpu:1 -t 10 -o /dev/null --extra=eaco-job:exact=1\\&workload=1"
 FILL = """
 import sqlite3, time
@@ -56,21 +57,23 @@ def verdict(what: str, figure: str, target: str, holds: bool) -> bool:
 
 
 def submission(cluster: Any) -> list[bool]:
-    lines = [f"sbatch {HELD}", f"{PYTHON} -c 'import click'", f"eaco-sbatch {HELD}"]
-    plain_s, click_s, ours_s = map(statistics.median, times_s(cluster, lines, 40))
+    plain_s, click_s, ours_s = map(statistics.median, times_s(cluster, SUBMISSIONS, 100))
     assert "eaco-job" in cluster.sh("squeue -h -O admin_comment:20"), "the daemon did not answer"
     figure = f"{ours_s * 1000:.0f} ms, {ours_s / (plain_s + click_s):.2f} times sbatch ({plain_s * 1000:.0f} ms)"
     figure += f" plus import click ({click_s * 1000:.0f} ms)"
-    return [verdict("eaco-sbatch", figure, "1.5 times", ours_s <= 1.5 * (plain_s + click_s)), *faults(cluster, ours_s)]
+    holds = verdict("eaco-sbatch", figure, "1.5 times", ours_s <= 1.5 * (plain_s + click_s))
+    return [holds, *faults(cluster, ours_s / (plain_s + click_s))]
 
 
-def faults(cluster: Any, usual_s: float) -> list[bool]:
+def faults(cluster: Any, usual_ratio: float) -> list[bool]:
+    """The reference is timed again beside each fault, because the machine's speed drifts."""
     results, epilogs = [], {"Epilog": ("eaco-epilog", "root", "node1")}
     epilogs["EpilogSlurmctld"] = "eaco-epilog-slurmctld", "slurm", "controller"
     for state, order in (("working", "up"), ("hung", "pause"), ("dead", "force-stop")):
         cluster.admin(f"sv -w 2 {order} /etc/sv/daemon || true", host="daemon")
         if state != "working":
-            more_s = statistics.median(times_s(cluster, [f"eaco-sbatch {HELD}"], 10)[0]) - usual_s
+            plain_s, click_s, ours_s = map(statistics.median, times_s(cluster, SUBMISSIONS, 20))
+            more_s = ours_s - usual_ratio * (plain_s + click_s)
             results.append(
                 verdict(f"eaco-sbatch, daemon {state}", f"{more_s * 1000:+.0f} ms", "+350 ms", more_s <= 0.35)
             )

@@ -1,6 +1,6 @@
 """The settings: one TOML file, a default for each value, and a one-line refusal of anything wrong.
 
-Every submission waits for this module, so its dataclasses generate no `repr`.
+Every submission waits for this module, so its dataclasses generate neither a `repr` nor a docstring.
 """
 
 import codecs
@@ -23,6 +23,8 @@ _HOST = {"pattern": r"[\w.*-]+|\[?[\w.%]*(:[\w.%]*){2,}\]?", "wanted": "a host's
 
 @dataclass(frozen=True, repr=False)
 class Daemon:
+    """Where the daemon is, whom it obeys, and its times."""
+
     host: str = field(default="localhost", metadata=_HOST)
     port: int = within(6830, 1, 65535)
     listen: str = field(default="0.0.0.0", metadata=_HOST)
@@ -41,18 +43,24 @@ class Daemon:
 
 @dataclass(frozen=True, repr=False)
 class Sharing:
+    """Who may share with whom, and where."""
+
     scope: str = field(default="account", metadata={"choices": ("user", "account", "everyone")})
     partitions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
 class Submit:
+    """How `eaco-sbatch` reaches sbatch and the daemon."""
+
     sbatch: str = ""
-    timeout_s: float = within(0.3, 0.01, 60)
+    timeout_s: float = within(0.25, 0.01, 60)
 
 
 @dataclass(frozen=True, repr=False)
 class Agent:
+    """How a node is sampled."""
+
     node: str = ""
     sample_s: float = within(5.0, 0.1, 600)
     buffer_s: float = within(3600.0, 0)
@@ -60,6 +68,8 @@ class Agent:
 
 @dataclass(frozen=True, repr=False)
 class Energy:
+    """The site's watts and rates."""
+
     node_base_w: float = within(340.0, 0, 100_000)
     gpu_idle_w: float = within(45.0, 0, 2000)
     price_per_kwh: float | None = within(None, 0, 1e6)
@@ -69,6 +79,8 @@ class Energy:
 
 @dataclass(frozen=True, repr=False)
 class Settings:
+    """One field for each table of the file."""
+
     daemon: Daemon = field(default_factory=Daemon)
     sharing: Sharing = field(default_factory=Sharing)
     policy: Rules = field(default_factory=Rules)
@@ -96,7 +108,7 @@ def load(path: str | None = None) -> Settings:
 
 def _decode(raw: bytes) -> str:
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    text = raw.decode("utf-16" if utf16 else "utf-8").removeprefix("\ufeff")
     # Text copied from a web page has spaces that do not break, and no setting wants one.
     return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
 

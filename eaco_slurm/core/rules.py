@@ -12,8 +12,10 @@ def within(default: T, least: float, most: float = math.inf) -> T:
     return field(default=default, metadata={"least": least, "most": most})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Rules:
+    """Each is explained in docs/method.md."""
+
     max_slowdown: float = within(1.10, 1, 10)
     grace_s: float = within(300.0, 0)
     trial_s: float = within(180.0, 1)
