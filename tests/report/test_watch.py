@@ -8,7 +8,9 @@ from contextlib import contextmanager
 
 from tests.api.rig import queued, serving
 
-WATCH = [sys.executable, "-c", "from eaco_slurm.cli.main import main; main()", "status", "--watch"]
+# A shell's background job inherits an ignored SIGINT.
+AS_IN_FOREGROUND = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+WATCH = [sys.executable, "-c", f"{AS_IN_FOREGROUND}; from eaco_slurm.cli.main import main; main()", "status", "--watch"]
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from eaco_slurm import settings
 from eaco_slurm.api import client, munge
+from eaco_slurm.api.users import user_name
 from eaco_slurm.cli.main import main
 from eaco_slurm.setup import scripts
 from eaco_slurm.setup.doctor import order, rights
@@ -215,7 +216,7 @@ def test_another_munge_key_is_named(site):
 
 def test_a_script_that_anybody_can_change_is_a_failure(site):
     site.patch(scripts, "FOLDER", site.folder)
-    site.set(SlurmUser=f"{rights._name(os.getuid())}({os.getuid()})")
+    site.set(SlurmUser=f"{user_name(os.getuid())}({os.getuid()})")
     site.folder.chmod(0o755)
     assert site.doctor().keys() == USUAL
 
