@@ -125,10 +125,13 @@ def pause(job: QueuedJob, until_s: int) -> None:
 
 def restart(job: QueuedJob, until_s: int) -> None:
     """Requeue the job. Once it waits again, `hand_back` lets it start at once."""
-    if job.has_ended:  # Slurm lets nobody write its note
+    note = replace(job.note, step=Step.RESTART, until_s=until_s)
+    if job.has_ended:  # Slurm lets nobody write its note until it waits again
         control.requeue(job.id)
+        with suppress(SlurmError):  # without the note it is rerun all the same, at worst after Slurm's two minutes
+            _update(job, note, {})
     else:
-        _update(job, replace(job.note, step=Step.RESTART, until_s=until_s), {})
+        _update(job, note, {})
         control.requeue_unless_ended(job.id)
 
 

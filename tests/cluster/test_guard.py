@@ -58,6 +58,7 @@ def test_a_guest_that_harms_its_host_is_undone(cluster, history):
 
         spiker = cluster.submit(train("resnet18", 8, "--grow-to 20000 --grow-after 4"), f"{where} {history['spiker']}")
         assert "out of memory" in cluster.wait_decision(spiker, "restart")
+        cluster.admin("eaco release --expired")  # the timer must not take the rerun for its owner's requeue
         assert cluster.wait_state(spiker, "COMPLETED")["Restarts"] == "1"
         assert "out of memory" in cluster.log(spiker)
         assert cluster.gpus_of(spiker) != cluster.gpus_of(host)
