@@ -78,7 +78,7 @@ def faults(cluster: Any, usual_ratio: float) -> list[bool]:
                 verdict(f"eaco-sbatch, daemon {state}", f"{more_s * 1000:+.0f} ms", "+350 ms", more_s <= 0.35)
             )
         for name, (script, user, host) in epilogs.items():
-            line = f"env SLURM_JOB_ID=1 SLURM_JOB_GPUS=0 /etc/eaco/{script}"
+            line = f"env -u PATH SLURM_JOB_ID=1 SLURM_JOB_GPUS=0 /etc/eaco/{script}"
             worst_s = max(times_s(cluster, [line], 5, user, host)[0])
             results.append(verdict(f"{name}, daemon {state}", f"at most {worst_s:.2f} s", "1 s", worst_s <= 1))
     cluster.start("daemon", "daemon")

@@ -43,18 +43,31 @@ def test_a_queue_drains_sooner_and_nobody_ahead_is_delayed(cluster):
 
 
 def test_the_epilog_lets_the_daemon_pin_the_next_job(cluster):
-    """The epilog waits for less than a second, so on a loaded machine Slurm may win a round."""
-    where = "-w node1 --gres=gpu:4"
+    """Slurm may win a round on a loaded machine, and a poll may win one without the epilog. So most rounds count."""
+    where, won = "-w node1 --gres=gpu:4", []
     before = cluster.submit("sleep 300", where, sbatch="sbatch")
-    for _ in range(4):
+    while max(won.count(True), won.count(False)) < 4:
         job = cluster.submit("sleep 300", where)
         cluster.wait_decision(job, "queue")
         accrued = wait_for(lambda job=job: cluster.job(job)["AccrueTime"].removeprefix("Unknown"), "the job's age")
         assert not cluster.is_pinned(job)
         cluster.sh(f"scancel {before}")
-        if "shard" in cluster.wait_state(before := job, "RUNNING")["AllocTRES"]:
-            break
-    assert (cluster.is_pinned(job), cluster.job(job)["AccrueTime"]) == (True, accrued)
+        started = cluster.wait_state(before := job, "RUNNING")
+        assert started["AccrueTime"] == accrued
+        won.append("shard" in started["AllocTRES"])
+    assert won.count(True) == 4
+
+
+def test_the_controllers_epilog_alone_unpins_a_requeued_job(cluster):
+    """It gives up after less than a second, so on a loaded machine it may leave one to the timer."""
+    jobs = [cluster.submit("sleep 300") for _ in range(3)]
+    assert all("shard" in cluster.wait_state(job, "RUNNING")["AllocTRES"] for job in jobs)
+    cluster.stop("daemon", "daemon")
+    cluster.stop("release-timer", "controller")
+    for job in jobs:
+        cluster.sh(f"scontrol requeue {job}")
+        cluster.wait_state(job, "PENDING")
+    assert "gres/gpu:1" in [cluster.job(job)["TresPerNode"] for job in jobs]
 
 
 def test_a_guest_goes_only_where_it_may(cluster):
