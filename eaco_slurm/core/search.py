@@ -160,8 +160,10 @@ class Search:
     def _hosts_keep_promises(self, room: Room, company: Company) -> bool:
         """A host that is slowed holds all its GPUs for longer, not only those that it shares."""
         for host in company.tenants if self._board.has_promises() else ():
+            if host.job.time_limit_s is None:  # it has no limit to stretch
+                continue
             end_s = self._outlooks.of(host).latest_end_s
-            for gpu in host.gpus if host.job.time_limit_s is not None else ():  # else there is no limit to stretch
+            for gpu in host.gpus:
                 if to := self._board.promised_to(gpu, self._waiting.rank, end_s):
                     self._refuse(room.node.name, company.slots, f"a job on it could end too late for {to}")
                     return False
