@@ -59,10 +59,10 @@ def verdict(what: str, figure: str, target: str, holds: bool) -> bool:
 def submission(cluster: Any) -> list[bool]:
     plain_s, click_s, ours_s = map(statistics.median, times_s(cluster, SUBMISSIONS, 100))
     assert "eaco-job" in cluster.sh("squeue -h -O admin_comment:20"), "the daemon did not answer"
-    figure = f"{ours_s * 1000:.0f} ms, {ours_s / (plain_s + click_s):.2f} times sbatch ({plain_s * 1000:.0f} ms)"
+    ratio = ours_s / (plain_s + click_s)
+    figure = f"{ours_s * 1000:.0f} ms, {ratio:.2f} times sbatch ({plain_s * 1000:.0f} ms)"
     figure += f" plus import click ({click_s * 1000:.0f} ms)"
-    holds = verdict("eaco-sbatch", figure, "1.5 times", ours_s <= 1.5 * (plain_s + click_s))
-    return [holds, *faults(cluster, ours_s / (plain_s + click_s))]
+    return [verdict("eaco-sbatch", figure, "1.5 times", ratio <= 1.5), *faults(cluster, ratio)]
 
 
 def faults(cluster: Any, usual_ratio: float) -> list[bool]:
