@@ -184,6 +184,10 @@ def test_a_requeued_job_gets_its_own_request_back(cluster):
         shown = cluster.job(job)
         return {name: shown.get(name) or None for name in fields}
 
+    def is_handed_back(job):
+        """The epilog takes the pin off, but leaves the time limit to the timer."""
+        return not cluster.is_pinned(job) and request(job)["TimeLimit"] == "00:05:00"
+
     def pinned_guest(node):
         tasks = "-n2" if node == "node2" else ""
         options = f"-w {node} --gpus=4 --cpus-per-gpu=2 --mem-per-gpu=200 -t 5 --nice=7 {tasks}"
@@ -210,7 +214,7 @@ def test_a_requeued_job_gets_its_own_request_back(cluster):
     cluster.submit("sleep 300", "-p urgent --exclusive --gres=gpu:4", sbatch="sbatch")
     for job, submitted in guests.values():
         cluster.wait_state(job, "PENDING")
-        wait_for(lambda job=job: not cluster.is_pinned(job), "the pin to go")
+        wait_for(lambda job=job: is_handed_back(job), "the pin and the stretched limit to go")
         assert request(job) == submitted
         assert int(cluster.job(job)["Priority"]) < 1000
 
