@@ -1,9 +1,10 @@
 """Reads a scenario from its folder."""
 
+import math
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,18 @@ CLUSTER_RANGES = {
     "gpu_memory_mib": (1, 10**7),
     "gpu_idle_w": (0, 10**4),
     "node_base_w": (0, 10**5),
-    "sleep_after_s": (0, 10**12),
+    "sleep_after_s": (0, math.inf),
     "max_slowdown": (1, 10),
+    "boot_s": (0, 86400),
+    "min_clock_mhz": (1, 10**4),
+    "max_clock_mhz": (1, 10**4),
+    "clock_step_mhz": (1, 10**4),
 }
+CLUSTER_KEYS = [field.name for field in fields(Cluster)]
+CLOCK_KEYS = "min_clock_mhz", "max_clock_mhz", "clock_step_mhz"
+WHOLE_KEYS = "nodes", "gpus_per_node", *CLOCK_KEYS
 JOB_COLUMNS = "job", "submit_s", "user", "name", "gpus", "time_limit_s", "checkpoint_s", "duration_s", "workload"
+OPTIONAL_JOB_COLUMNS = "account", "restartable", "prints_progress"
 LONGEST_S = 10 * 365 * 86400
 
 
@@ -46,18 +55,47 @@ def _read_cluster(path: Path) -> Cluster:
     values: dict[str, Any] = {}
     for written, value in table.items():
         key = written.lower().replace("-", "_")
-        found = re.search(rf"^\W*?{re.escape(written)}\b", text.replace("\n\n", "\n \n"), re.MULTILINE)
-        line = text.replace("\n\n", "\n \n").count("\n", 0, found.end()) + 1 if found else 1
-        if key not in CLUSTER_RANGES:
-            raise EacoError(f"{path}, line {line}: unknown key {written!r}; the keys are {', '.join(CLUSTER_RANGES)}")
-        (least, most), whole = CLUSTER_RANGES[key], key in ("nodes", "gpus_per_node")
-        if type(value) not in (int, float) or not least <= value <= most or (whole and value % 1):
-            kind = "a whole number" if whole else "a number"
-            raise EacoError(f"{path}, line {line}: {key} must be {kind} from {least} to {most:g}, not {value!r}")
-        values[key] = int(value) if whole else float(value)
-    if missing := [item.name for item in fields(Cluster) if item.name not in values]:
+        try:
+            if key not in CLUSTER_KEYS:
+                raise ValueError(f"unknown key {written!r}; the keys are {', '.join(CLUSTER_KEYS)}")
+            values[key] = _cluster_value(key, value)
+        except ValueError as error:
+            raise EacoError(f"{path}, line {_line_of_key(text, written)}: {error}") from None
+    if missing := _missing_keys(values):
         raise EacoError(f"{path}, line {len(text.splitlines()) or 1}: the file ends without {', '.join(missing)}")
+    if values.get("min_clock_mhz", 0) > values.get("max_clock_mhz", 0):
+        raise EacoError(f"{path}, line {_line_of_key(text, 'min_clock_mhz')}: min_clock_mhz is above max_clock_mhz")
     return Cluster(**values)
+
+
+def _cluster_value(key: str, value: object) -> bool | int | float:
+    if key == "backfill":
+        if not isinstance(value, bool):
+            raise ValueError(f"{key} must be true or false, not {value!r}")
+        return value
+    least, most = CLUSTER_RANGES[key]
+    kind = "a whole number" if key in WHOLE_KEYS else "a number"
+    wanted = f"{kind} from {least} to {most:g}"
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
+        raise ValueError(f"{key} must be {wanted}, not {value!r}")
+    if key not in WHOLE_KEYS:
+        return float(value)
+    if value % 1:
+        raise ValueError(f"{key} must be {wanted}, not {value!r}")
+    return int(value)
+
+
+def _missing_keys(values: Mapping[str, object]) -> list[str]:
+    needed = [field.name for field in fields(Cluster) if field.default is MISSING]
+    if any(key in values for key in CLOCK_KEYS):
+        needed += CLOCK_KEYS
+    return [key for key in needed if key not in values]
+
+
+def _line_of_key(text: str, key: str) -> int:
+    """tomllib keeps no positions, so the key is looked for again."""
+    pattern = re.compile(rf"[\s\"'\[]*{re.escape(key)}\b", re.IGNORECASE)
+    return next((number for number, line in enumerate(text.split("\n"), 1) if pattern.match(line)), 1)
 
 
 def _read_workloads(path: Path, cluster: Cluster) -> dict[str, Workload]:
@@ -93,7 +131,7 @@ def _read_sets(path: Path, known: Mapping[str, str]) -> dict[tuple[str, ...], Me
 
 def _read_jobs(path: Path, cluster: Cluster, known: Mapping[str, str]) -> tuple[Arrival, ...]:
     jobs: dict[str, Arrival] = {}
-    for row in read_table(path, JOB_COLUMNS):
+    for row in read_table(path, JOB_COLUMNS, OPTIONAL_JOB_COLUMNS):
         job_id, gpus = row.text("job"), row.number("gpus", 1, cluster.nodes * cluster.gpus_per_node)
         if job_id in jobs:
             raise row.error(f"job {job_id} is listed twice")
@@ -103,15 +141,18 @@ def _read_jobs(path: Path, cluster: Cluster, known: Mapping[str, str]) -> tuple[
         if 0 < checkpoint_s < 1:
             raise row.error(f"checkpoint_s is {checkpoint_s:g}, but must be 0 or at least 1")
         jobs[job_id] = Arrival(
-            job_id,
-            row.number("submit_s", 0, 1e10),
-            row.cells["user"],
-            row.cells["name"],
-            int(gpus),
-            row.optional("time_limit_s") or None,
-            checkpoint_s,
-            row.number("duration_s", 0.001, LONGEST_S),
-            _workload(row, row.text("workload"), known),
+            id=job_id,
+            submit_s=row.number("submit_s", 0, 1e10),
+            user=row.cells["user"],
+            name=row.cells["name"],
+            gpus=int(gpus),
+            time_limit_s=row.optional("time_limit_s") or None,
+            checkpoint_s=checkpoint_s,
+            duration_s=row.number("duration_s", 0.001, LONGEST_S),
+            workload=_workload(row, row.text("workload"), known),
+            account=row.cells.get("account", ""),
+            restartable=row.flag("restartable", default=True),
+            prints_progress=row.flag("prints_progress", default=True),
         )
     if not jobs:
         raise EacoError(f"{path}, line 2: there are no jobs")

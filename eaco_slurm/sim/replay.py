@@ -107,7 +107,7 @@ def _arrival(index: int, job: DumpedJob, first: DumpedJob, workload: str, scope:
         0.0,
         job.elapsed_s,
         workload,
-        {"user": job.user, "account": job.account}.get(scope, ""),
+        account={"user": job.user, "account": job.account}.get(scope, ""),
     )
 
 

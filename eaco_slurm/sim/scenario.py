@@ -11,8 +11,14 @@ class Cluster:
     gpu_memory_mib: float
     gpu_idle_w: float
     node_base_w: float
-    sleep_after_s: float
+    sleep_after_s: float  # infinite where nodes never sleep
     max_slowdown: float
+    backfill: bool = False
+    boot_s: float = 0
+    # The clocks that a GPU can be locked at. All three are None where it cannot.
+    min_clock_mhz: int | None = None
+    max_clock_mhz: int | None = None
+    clock_step_mhz: int | None = None
 
     @property
     def static_w(self) -> float:
@@ -46,7 +52,9 @@ class Arrival:
     checkpoint_s: float  # the work between checkpoints, 0 for none
     duration_s: float  # hidden from the policy
     workload: str  # hidden from the policy
-    circle: str = ""
+    account: str = ""  # only jobs of one account share a GPU
+    restartable: bool = True
+    prints_progress: bool = True  # hidden from the policy
 
 
 @dataclass(frozen=True, slots=True)

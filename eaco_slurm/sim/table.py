@@ -14,6 +14,7 @@ DELIMITERS = ",;\t|"
 GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")  # 1.234 and 1,234 are each a thousand somewhere
 DECIMAL = re.compile(r"(?<![^\s;|+\"])\d+([.,])\d+(?![^\s;|+\"%])")
 MOST = 1e12
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +49,21 @@ class Row:
     def optional(self, column: str) -> float | None:
         return self.number(column) if self.cells[column] else None
 
+    def flag(self, column: str, *, default: bool) -> bool:
+        text = self.cells.get(column)
+        if not text:
+            return default
+        if text.lower() not in FLAGS:
+            raise self.error(f"{column} is {text!r}, but must be 1 or 0")
+        return FLAGS[text.lower()]
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+
+def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     lines = read_text(path).split("\n")
     at, delimiter, names = _find_header(path, lines, columns)
+    columns = [*columns, *(column for column in optional if column in names)]
+    if twice := [column for column in columns if names.count(column) > 1]:
+        raise EacoError(f"{path}, line {at + 1}: the header has {twice[0]} twice")
     reader = csv.reader((line + "\n" for line in lines[at + 1 :]), delimiter=delimiter, skipinitialspace=True)
     mark = "." if delimiter == "," else _decimal_mark(lines[at + 1 :], delimiter)
     needed = max(map(names.index, columns)) + 1
@@ -78,8 +90,6 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[
     at, delimiter, names = max(candidates, key=lambda candidate: len(set(columns) & set(candidate[2])))
     if missing := [column for column in columns if column not in names]:
         raise EacoError(f"{path}, line {at + 1}: the header lacks {', '.join(missing)}")
-    if twice := [column for column in columns if names.count(column) > 1]:
-        raise EacoError(f"{path}, line {at + 1}: the header has {twice[0]} twice")
     return at, delimiter, names
 
 
