@@ -45,6 +45,7 @@ class Site:
         for name, text in (files | dict.fromkeys([*scripts.SCRIPTS.values(), "eaco"], "#!/bin/sh\n")).items():
             self.write(name, text)
         self.run_daemon_as(0)
+        self.asked = []
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         monkeypatch.delenv("SLURM_JOB_ID", raising=False)
         self.patch(commands, "run", self._run)
@@ -60,6 +61,7 @@ class Site:
         self.patch(rights, "os", SimpleNamespace(getuid=lambda: 0))
 
     def _run(self, *command):
+        self.asked += command
         if command[0] == "sbatch":
             return fail(commands.SlurmError(self.refusal)) if self.refusal else b""
         return self.shown[command[command.index("show") + 1]].encode()
@@ -206,6 +208,16 @@ def test_a_confined_site_whose_nodes_sleep_is_healthy_even_with_its_gpus_permute
     bill("CPU=1,GRES/gpu=2,GRES/shard=1")(site)
 
     assert site.doctor() == {}
+
+
+@pytest.mark.parametrize("storage", ["(null)", "accounting_storage/none", "accounting_storage/slurmdbd"])
+def test_associations_are_asked_for_only_where_there_is_a_slurmdbd(site, storage):
+    site.set(AccountingStorageType=storage)
+    site.patch(rights.os, "getuid", lambda: 4321)
+    site.run_daemon_as(4322)
+
+    assert "whom Slurm does not let pin jobs" in site.doctor()["failure", "rights"]
+    assert ("assoc_mgr" in site.asked) == storage.endswith("slurmdbd")
 
 
 def test_another_munge_key_is_named(site):

@@ -77,15 +77,21 @@ class Site:
     @cached_property
     def limits(self) -> list[dict[str, str]]:
         """Of each association and QOS."""
-        lines = _scontrol("--oneliner", "show", "assoc_mgr", "flags=assoc,qos").splitlines()
+        lines = self._associations("flags=assoc,qos").splitlines()
         return [commands.pairs(line) for line in lines if line.startswith(("ClusterName=", "QOS="))]
 
     def is_admin(self, user: str) -> bool:
         """Whether Slurm lets this user write AdminComment."""
         if user in ("root", self.slurm_user):
             return True
-        shown = _scontrol("--oneliner", "show", "assoc_mgr", "flags=users", f"users={user}")
+        shown = self._associations("flags=users", f"users={user}")
         return bool(re.search(rf"(?m)^UserName={re.escape(user)}\(.*AdminLevel=Administrator", shown))
+
+    def _associations(self, *filters: str) -> str:
+        """Without slurmdbd there are none, and asking for them crashes slurmctld 23.11 and 24.05."""
+        if not self.has_accounting:
+            return ""
+        return _scontrol("--oneliner", "show", "assoc_mgr", *filters)
 
     @property
     def slurm_user(self) -> str:
