@@ -4,33 +4,33 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
-from eaco_slurm.agent.census import Census
-from eaco_slurm.agent.nvml import GpuProcess, Nvml, Reading
-from eaco_slurm.agent.processes import ProcessTable
-from eaco_slurm.agent.watchers import Watchers
+from eaco_slurm.agent.gpu.nvml import GpuProcess, Nvml, Reading
+from eaco_slurm.agent.jobs.owners import ProcessOwners
+from eaco_slurm.agent.jobs.processes import ProcessTable
+from eaco_slurm.agent.progress.watchers import Watchers
 from eaco_slurm.api.samples import GpuSample, Sample, Use
 
 
 class Sampler:
     def __init__(self, files_wait_s: float) -> None:
         self._nvml = Nvml()
-        self._census = Census()
+        self._owners = ProcessOwners()
         self._watchers = Watchers(files_wait_s)
 
     def sample(self) -> Sample:
         time_s, readings = time.time(), self._nvml.read()
-        self._census.update({process.pid for reading in readings for process in reading.processes}, ProcessTable())
-        progress = self._watchers.collect(self._census.by_job(), self._census.stopped)
+        self._owners.update({process.pid for reading in readings for process in reading.processes}, ProcessTable())
+        progress = self._watchers.collect(self._owners.by_job(), self._owners.stopped)
         return Sample(time_s, tuple(map(self._by_job, readings)), progress)
 
     def _by_job(self, reading: Reading) -> GpuSample:
         jobs: dict[int, list[GpuProcess]] = defaultdict(list)
         trouble = reading.gpu.trouble
         for process in reading.processes:
-            if member := self._census.members.get(process.pid):
-                stopped = process.pid in self._census.stopped
+            if member := self._owners.members.get(process.pid):
+                stopped = process.pid in self._owners.stopped
                 jobs[member.job].append(replace(process, util_pct=0.0) if stopped else process)
-            elif process.pid in self._census.strangers:
+            elif process.pid in self._owners.strangers:
                 trouble = trouble or f"process {process.pid} belongs to no job"
         return replace(reading.gpu, trouble=trouble, uses=tuple(_use(job, jobs[job]) for job in sorted(jobs)))
 

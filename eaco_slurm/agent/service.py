@@ -6,9 +6,9 @@ import signal
 import socket
 import time
 
+from eaco_slurm.agent.progress.watchers import FILES_WAIT_S
 from eaco_slurm.agent.sampler import Sampler
 from eaco_slurm.agent.sender import Sender
-from eaco_slurm.agent.watchers import FILES_WAIT_S
 from eaco_slurm.api.samples import Sample
 from eaco_slurm.settings import Agent, Settings
 

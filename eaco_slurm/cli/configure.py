@@ -26,7 +26,7 @@ def configure(slurm_conf: Path | None, node: str | None, model: str | None, fold
       eaco configure --write eaco-files
       eaco configure --slurm-conf copy/slurm.conf --model a100
     """
-    from eaco_slurm.agent.nvml import Nvml
+    from eaco_slurm.agent.gpu.nvml import Nvml
     from eaco_slurm.agent.service import node_name
     from eaco_slurm.setup import conf_files
     from eaco_slurm.setup.configure import output, proposal, topology

@@ -50,7 +50,7 @@ def profile(
       srun --gres=gpu:1 eaco profile --twins --script 'train.sh --epochs 90'
       eaco profile --tagged resnet 'python resnet.py' -o resnet.json
     """
-    from eaco_slurm.agent.nvml import Nvml
+    from eaco_slurm.agent.gpu.nvml import Nvml
     from eaco_slurm.profile import campaign, delivery, experiment, machine, results
     from eaco_slurm.setup import models
 
@@ -66,7 +66,7 @@ def profile(
     runs.run_alone(wanted)
     runs.run_pairs(twins, site.policy.memory_margin)
     if solos := tuple(one.solo for one in runs.measured):
-        model = model or machine.model(nvml, runs.measured[0].gauge.gpus)
+        model = model or machine.model(nvml, runs.measured[0].run.gpus)
         found = results.Results(time.time(), getpass.getuser(), model, solos, tuple(runs.pairs))
         click.echo(delivery.save(found, output) if output else _send_or_save(site.daemon, found))
     if len(solos) < len(wanted):

@@ -26,7 +26,7 @@ from eaco_slurm.daemon.status import status
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history import queries
 from eaco_slurm.history.tables import SwitchRow
-from eaco_slurm.submit.signature import telling_name
+from eaco_slurm.signature.job_names import telling_name
 
 EPILOG_WAIT_S = 0.8
 MAX_EPILOGS_WAITING = 4  # of the server's threads

@@ -13,10 +13,10 @@ from eaco_slurm.daemon.register import Register
 from eaco_slurm.daemon.survey import Survey, World
 from eaco_slurm.history.tables import GpuRow
 from eaco_slurm.settings import Settings
+from eaco_slurm.signature.job_names import telling_name
 from eaco_slurm.slurm.cluster import GpuNode
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.note import Step
-from eaco_slurm.submit.signature import telling_name
 
 UNSEEN_MEMORY_MIB = 2**24  # of a GPU that no agent has reported yet: it keeps no job off, and takes no guest
 USUAL_SHARDS = 4  # assumed of a node that has none yet, which only an observing daemon asks about

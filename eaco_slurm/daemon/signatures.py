@@ -7,9 +7,9 @@ from contextlib import suppress
 from eaco_slurm.daemon.register import Register
 from eaco_slurm.daemon.survey import World
 from eaco_slurm.history.journal import Journal
+from eaco_slurm.signature.submit_line import digests_of_submitted
 from eaco_slurm.slurm import accounting
 from eaco_slurm.slurm.commands import SlurmError
-from eaco_slurm.submit.signature import digests_of_submitted
 
 BATCH = 50
 PATIENCE_S = 600  # for accounting to hear of a job

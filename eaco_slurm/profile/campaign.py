@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
-from eaco_slurm.agent.nvml import Nvml
+from eaco_slurm.agent.gpu.nvml import Nvml
 from eaco_slurm.profile import experiment
 from eaco_slurm.profile.experiment import Timing
-from eaco_slurm.profile.gauge import Gauge, mean
+from eaco_slurm.profile.measurements import Measurements, mean
 from eaco_slurm.profile.results import Pair, Solo
 from eaco_slurm.profile.workloads import Workload
 from eaco_slurm.report.text import counted, number, printable
@@ -17,7 +17,7 @@ LEAST_SHARE = 0.5  # of the measuring time, for a command that ends by itself
 
 class Measured(NamedTuple):
     workload: Workload
-    gauge: Gauge
+    run: Measurements
     solo: Solo
 
 
@@ -30,11 +30,11 @@ class Campaign:
     def run_alone(self, workloads: Iterable[Workload]) -> None:
         for workload in workloads:
             self._say(f"Alone: {printable(workload.label)}")
-            (gauge,) = self._run(workload)
-            if why_not := gauge.failure or self._why_too_short(gauge) or _why_unread(gauge):
+            (run,) = self._run(workload)
+            if why_not := run.failure or self._why_too_short(run) or _why_unread(run):
                 self._say(f"  left out: {printable(why_not)}")
             else:
-                self.measured.append(Measured(workload, gauge, solo := _solo(workload, gauge)))
+                self.measured.append(Measured(workload, run, solo := _solo(workload, run)))
                 self._say(f"  {len(self.measured)}: {_describe(solo)}")
 
     def run_pairs(self, twins: bool, memory_margin: float) -> None:
@@ -42,38 +42,38 @@ class Campaign:
         for first, second in choose(range(len(self.measured)), 2):
             self._say(f"Together: {first + 1} and {second + 1}")
             both = self.measured[first], self.measured[second]
-            why_not = _why_apart(both[0].gauge, both[1].gauge, memory_margin)
+            why_not = _why_apart(both[0].run, both[1].run, memory_margin)
             self._say(f"  skipped: {why_not}" if why_not else f"  {self._run_pair((first, second), both)}")
 
     def _run_pair(self, members: tuple[int, int], both: Sequence[Measured]) -> str:
-        gauges = self._run(*(one.workload for one in both))
-        for member, gauge in zip(members, gauges, strict=True):
-            if gauge.failure:
+        runs = self._run(*(one.workload for one in both))
+        for member, run in zip(members, runs, strict=True):
+            if run.failure:
                 self.pairs.append(Pair(members, failed=True))
-                return f"they will not share, since {member + 1} failed: {printable(gauge.failure)}"
-        if why_not := self._why_too_short(gauges[0]):
+                return f"they will not share, since {member + 1} failed: {printable(run.failure)}"
+        if why_not := self._why_too_short(runs[0]):
             return f"skipped: {why_not}"
-        first, second = (gauge.slowdown_from(one.gauge) for gauge, one in zip(gauges, both, strict=True))
-        self.pairs.append(pair := Pair(members, (first, second), mean(gauges[0].powers_w)))
+        first, second = (run.slowdown_from(one.run) for run, one in zip(runs, both, strict=True))
+        self.pairs.append(pair := Pair(members, (first, second), mean(runs[0].powers_w)))
         slowdowns = " and ".join(number(slowdown, "{:.3f}") for slowdown in pair.slowdowns)
         return f"slowdowns {slowdowns}, {number(pair.power_w, '{:.0f}')} W"
 
-    def _run(self, *workloads: Workload) -> list[Gauge]:
+    def _run(self, *workloads: Workload) -> list[Measurements]:
         return experiment.run(self._nvml, workloads, self._variables, self._timing)
 
-    def _why_too_short(self, gauge: Gauge) -> str:
-        if gauge.measured_s >= LEAST_SHARE * self._timing.measure_s:
+    def _why_too_short(self, run: Measurements) -> str:
+        if run.measured_s >= LEAST_SHARE * self._timing.measure_s:
             return ""
-        if gauge.busy_since_s is None:
+        if run.busy_since_s is None:
             return "the command ended before it was seen to work on a GPU"
         return "the command ended too soon; give it more work, or lower --warmup and --seconds"
 
 
-def _why_unread(gauge: Gauge) -> str:
-    return "" if mean(gauge.utils_pct) and gauge.peak_memory_mib else "the driver showed no work or no memory of it"
+def _why_unread(run: Measurements) -> str:
+    return "" if mean(run.utils_pct) and run.peak_memory_mib else "the driver showed no work or no memory of it"
 
 
-def _why_apart(first: Gauge, second: Gauge, memory_margin: float) -> str:
+def _why_apart(first: Measurements, second: Measurements, memory_margin: float) -> str:
     if first.gpus.keys() != second.gpus.keys():
         return "they use different GPUs"
     needed_mib = (first.peak_memory_mib + second.peak_memory_mib) * memory_margin
@@ -82,17 +82,17 @@ def _why_apart(first: Gauge, second: Gauge, memory_margin: float) -> str:
     return "" if fits else f"their peaks and the margin need {needed_mib:.0f} of {capacity_mib:.0f} MiB"
 
 
-def _solo(workload: Workload, gauge: Gauge) -> Solo:
+def _solo(workload: Workload, run: Measurements) -> Solo:
     return Solo(
         workload.label,
         workload.exact,
         workload.workload,
-        gpus=len(gauge.gpus),
-        measured_s=gauge.measured_s,
-        util_pct=mean(gauge.utils_pct) or 0.0,
-        peak_memory_mib=gauge.peak_memory_mib,
-        power_w=mean(gauge.powers_w),
-        speed=mean(gauge.speeds),
+        gpus=len(run.gpus),
+        measured_s=run.measured_s,
+        util_pct=mean(run.utils_pct) or 0.0,
+        peak_memory_mib=run.peak_memory_mib,
+        power_w=mean(run.powers_w),
+        speed=mean(run.speeds),
     )
 
 

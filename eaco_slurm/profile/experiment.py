@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from eaco_slurm.agent.census import Census
-from eaco_slurm.agent.nvml import Nvml, Reading
-from eaco_slurm.agent.watchers import FILES_WAIT_S, LAST_READS, Watchers
+from eaco_slurm.agent.gpu.nvml import Nvml, Reading
+from eaco_slurm.agent.jobs.owners import ProcessOwners
+from eaco_slurm.agent.progress.watchers import FILES_WAIT_S, LAST_READS, Watchers
 from eaco_slurm.errors import EacoError
-from eaco_slurm.profile.gauge import Gauge
 from eaco_slurm.profile.launch import Launch, LaunchTable
+from eaco_slurm.profile.measurements import Measurements
 from eaco_slurm.profile.workloads import Workload
 
 LEAST_SAMPLES = 5  # of a whole measurement
@@ -29,24 +29,24 @@ class Timing:
         return min(self.measure_s / LEAST_SAMPLES, LONGEST_SAMPLE_S)
 
 
-def run(nvml: Nvml, workloads: Sequence[Workload], variables: Mapping[str, str], timing: Timing) -> list[Gauge]:
+def run(nvml: Nvml, workloads: Sequence[Workload], variables: Mapping[str, str], timing: Timing) -> list[Measurements]:
     with ExitStack() as stack:
         launches = [stack.enter_context(closing(Launch(workload, variables))) for workload in workloads]
         experiment = _Experiment(nvml, launches, timing)
         experiment.measure()
     experiment.wait_until_clear()
-    return experiment.gauges
+    return experiment.runs
 
 
 class _Experiment:
     def __init__(self, nvml: Nvml, launches: Sequence[Launch], timing: Timing) -> None:
-        self.gauges = [Gauge() for _ in launches]
+        self.runs = [Measurements() for _ in launches]
         self._nvml, self._launches, self._timing = nvml, launches, timing
-        self._census, self._watchers = Census(), Watchers(FILES_WAIT_S)
+        self._owners, self._watchers = ProcessOwners(), Watchers(FILES_WAIT_S)
         self._began_s = self._sampled_s = time.monotonic()
 
     def measure(self) -> None:
-        while self.gauges[0].measured_s < self._timing.measure_s:
+        while self.runs[0].measured_s < self._timing.measure_s:
             time.sleep(self._timing.sample_s)
             readings = self._nvml.read()
             if self._has_ended():  # after the reading, so that none is of a run that was going away
@@ -57,7 +57,7 @@ class _Experiment:
         for _ in range(LAST_READS):  # which ends the threads that read the logs
             self._watchers.collect({}, set())
         deadline_s = time.monotonic() + CLEAR_WAIT_S
-        while lingering := self._census.members.keys() & _pids(self._nvml.read()):
+        while lingering := self._owners.members.keys() & _pids(self._nvml.read()):
             if time.monotonic() > deadline_s:
                 raise EacoError(f"process {min(lingering)} is still on the GPU; end it, and try again")
             time.sleep(0.05)
@@ -65,33 +65,33 @@ class _Experiment:
     def _sample(self, readings: list[Reading]) -> None:
         before_s, now_s = self._sampled_s, time.monotonic()
         self._sampled_s = now_s
-        self._census.update(_pids(readings), LaunchTable(self._launches))
-        members = self._census.by_job()
-        speeds = {told.job: told.speed for told in self._watchers.collect(members, self._census.stopped)}
-        starts_s = [gauge.busy_since_s for gauge in self.gauges]
+        self._owners.update(_pids(readings), LaunchTable(self._launches))
+        members = self._owners.by_job()
+        speeds = {told.job: told.speed for told in self._watchers.collect(members, self._owners.stopped)}
+        starts_s = [run.busy_since_s for run in self.runs]
         warm = all(start_s is not None and before_s >= start_s + self._timing.warmup_s for start_s in starts_s)
-        for number, gauge in enumerate(self.gauges):
-            gauge.add(readings, {member.pid for member in members.get(number, ())}, now_s, warm)
+        for number, run in enumerate(self.runs):
+            run.add(readings, {member.pid for member in members.get(number, ())}, now_s, warm)
             if warm:
-                gauge.measured_s += now_s - before_s
-                gauge.speeds += filter(None, [speeds.get(number)])
+                run.measured_s += now_s - before_s
+                run.speeds += filter(None, [speeds.get(number)])
         self._check_gpus(readings)
 
     def _check_gpus(self, readings: list[Reading]) -> None:
         for reading in readings:
-            if any(reading.gpu.uuid in gauge.gpus for gauge in self.gauges):
-                strangers = self._census.strangers & _pids([reading])
+            if any(reading.gpu.uuid in run.gpus for run in self.runs):
+                strangers = self._owners.strangers & _pids([reading])
                 if trouble := reading.gpu.trouble or (strangers and f"process {min(strangers)} uses it too"):
                     raise EacoError(f"cannot measure on GPU {reading.gpu.slot}: {trouble}; choose another")
 
     def _has_ended(self) -> bool:
         late = time.monotonic() > self._began_s + self._timing.start_s
-        for launch, gauge in zip(self._launches, self.gauges, strict=True):
-            if status := launch.keeper.poll():
-                gauge.failure = f"it exited with status {status}: {launch.last_words()}"
-            elif late and gauge.busy_since_s is None:
-                gauge.failure = f"it did no work on a GPU in {self._timing.start_s:g} s (--start-timeout)"
-        return any(gauge.failure for gauge in self.gauges) or any(one.keeper.poll() == 0 for one in self._launches)
+        for launch, run in zip(self._launches, self.runs, strict=True):
+            if status := launch.reaper.poll():
+                run.failure = f"it exited with status {status}: {launch.last_words()}"
+            elif late and run.busy_since_s is None:
+                run.failure = f"it did no work on a GPU in {self._timing.start_s:g} s (--start-timeout)"
+        return any(run.failure for run in self.runs) or any(one.reaper.poll() == 0 for one in self._launches)
 
 
 def _pids(readings: Sequence[Reading]) -> set[int]:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from eaco_slurm.agent.processes import Gone, Member, ProcessTable
-from eaco_slurm.profile import keeper
+from eaco_slurm.agent.jobs.processes import Gone, Member, ProcessTable
+from eaco_slurm.profile import reaper
 from eaco_slurm.profile.workloads import Workload
 
 MARK = "PROFILED_BY_EACO"  # srun hands it on to tasks, which are no descendants of the run
@@ -27,8 +27,8 @@ class Launch:
         # Through its interpreter, since /tmp is often mounted noexec.
         interpreter = map(os.fsdecode, workload.script[2:].partition(b"\n")[0].strip().split(None, 1))
         with self._log.open("ab") as log:
-            self.keeper = subprocess.Popen(
-                [sys.executable, "-I", keeper.__file__, *interpreter, str(script), *workload.arguments],
+            self.reaper = subprocess.Popen(
+                [sys.executable, "-I", reaper.__file__, *interpreter, str(script), *workload.arguments],
                 env=dict(variables) | own,
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -48,12 +48,12 @@ class Launch:
         return lines[-1][:200] if lines else "it printed nothing"
 
     def close(self) -> None:
-        self.keeper.communicate()  # closes its stdin, and waits until it has ended every process
+        self.reaper.communicate()  # closes its stdin, and waits until it has ended every process
         self._folder.cleanup()
 
 
 class LaunchTable(ProcessTable):
-    """For the agent's census: each launch is a job, numbered by its place."""
+    """For the agent's ProcessOwners: each launch is a job, numbered by its place."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         super().__init__()
@@ -64,8 +64,8 @@ class LaunchTable(ProcessTable):
             raise Gone
         line = [ancestor.pid for ancestor in self._lineage(pid)]
         for number, launch in enumerate(self._launches):
-            if launch.keeper.pid in line:
-                return Member(pid, number, status.user, tuple(line[: line.index(launch.keeper.pid) + 1]))
+            if launch.reaper.pid in line:
+                return Member(pid, number, status.user, tuple(line[: line.index(launch.reaper.pid) + 1]))
             if launch.has_marked(pid):
-                return Member(pid, number, status.user, (pid, launch.keeper.pid))
+                return Member(pid, number, status.user, (pid, launch.reaper.pid))
         return None

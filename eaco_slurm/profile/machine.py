@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-from eaco_slurm.agent.nvml import Nvml
+from eaco_slurm.agent.gpu.nvml import Nvml
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import models
 from eaco_slurm.slurm import cluster

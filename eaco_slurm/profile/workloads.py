@@ -5,8 +5,10 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from eaco_slurm import signature
 from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import choices, options, script, signature
+from eaco_slurm.signature import choices, options
+from eaco_slurm.submit import script
 
 MAX_LABEL = 200
 

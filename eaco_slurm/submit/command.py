@@ -8,7 +8,8 @@ import click
 
 from eaco_slurm import settings
 from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import choices, options, sbatch, script, submission
+from eaco_slurm.signature import choices, options
+from eaco_slurm.submit import sbatch, script, submission
 
 _SBATCH_ANSWERS = {"help", "usage", "version", "autocomplete"}  # with these it reads no script
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import directives
-from eaco_slurm.submit.options import CommandLine
+from eaco_slurm.signature import directives
+from eaco_slurm.signature.options import CommandLine
 
 _VARIABLES = {  # in the order in which sbatch reads them
     "SBATCH_CLUSTERS": "clusters",

@@ -5,11 +5,13 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
+from eaco_slurm import signature
 from eaco_slurm.api.marker import PREFIX, Marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
-from eaco_slurm.submit import choices, forecast, lease, request, signature
-from eaco_slurm.submit.options import CommandLine
+from eaco_slurm.signature import choices
+from eaco_slurm.signature.options import CommandLine
+from eaco_slurm.submit import forecast, lease, request
 from eaco_slurm.submit.script import acceptable
 
 

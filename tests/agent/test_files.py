@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from eaco_slurm.agent.processes import Member, User
-from eaco_slurm.agent.tail import TAIL_BYTES, Tail
-from eaco_slurm.agent.watchers import Watchers
+from eaco_slurm.agent.jobs.processes import Member, User
+from eaco_slurm.agent.progress.tail import TAIL_BYTES, Tail
+from eaco_slurm.agent.progress.watchers import Watchers
 from eaco_slurm.api.samples import Progress
 from tests.emulator.rig import until
 

@@ -6,7 +6,7 @@ import signal
 import pynvml
 import pytest
 
-from eaco_slurm.agent.nvml import GpuProcess, Nvml
+from eaco_slurm.agent.gpu.nvml import GpuProcess, Nvml
 from eaco_slurm.api.samples import GpuSample
 from eaco_slurm.errors import EacoError
 from tests.emulator.rig import until

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from eaco_slurm.agent.census import Census
-from eaco_slurm.agent.processes import Member, ProcessTable, User
+from eaco_slurm.agent.jobs.owners import ProcessOwners
+from eaco_slurm.agent.jobs.processes import Member, ProcessTable, User
 
 
 @pytest.fixture
@@ -80,21 +80,21 @@ def test_under_srun_the_batch_script_is_kin(add, table):
 def test_a_process_that_has_just_exited_is_no_stranger(add, table):
     add(20, 1, state="Z")
     add(21, 1)
-    census = Census()
-    census.update({20, 21, 22}, table)
-    assert census.strangers == {21}
-    census.update({21, 22}, table)
-    assert census.strangers == {21, 22}
+    owners = ProcessOwners()
+    owners.update({20, 21, 22}, table)
+    assert owners.strangers == {21}
+    owners.update({21, 22}, table)
+    assert owners.strangers == {21, 22}
 
 
 def test_a_member_stays_one_while_it_is_listed(add, table, tmp_path):
     add(10, 1, **stepd("42.batch"))
     add(11, 10)
-    census = Census()
-    census.update({11}, table)
+    owners = ProcessOwners()
+    owners.update({11}, table)
     shutil.rmtree(tmp_path / "11")
     for _ in range(2):
-        census.update({11}, table)
-        assert (list(census.by_job()), census.strangers) == ([42], set())
-    census.update(set(), table)
-    assert census.by_job() == {}
+        owners.update({11}, table)
+        assert (list(owners.by_job()), owners.strangers) == ([42], set())
+    owners.update(set(), table)
+    assert owners.by_job() == {}

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from eaco_slurm.agent.output import LogParser, ProgressFileParser, Step
-from eaco_slurm.agent.speed import Speedometer
-from eaco_slurm.agent.tail import Chunk
+from eaco_slurm.agent.progress.output import LogParser, ProgressFileParser, Step
+from eaco_slurm.agent.progress.speed import Speedometer
+from eaco_slurm.agent.progress.tail import Chunk
 
 LOGS = Path(__file__).with_name("logs")
 BARS = ["tqdm_plain", "tqdm_nested", "tqdm_no_total", "huggingface", "lightning", "keras"]

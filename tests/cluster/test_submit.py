@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from eaco_slurm.api import marker
-from eaco_slurm.submit.signature import digests_of_submitted
+from eaco_slurm.signature.submit_line import digests_of_submitted
 from tests.cluster.harness import wait_for
 
 SCRIPTS = sorted((Path(__file__).parents[1] / "job-scripts").glob("*.sh"))

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from eaco_slurm import signature
 from eaco_slurm.errors import EacoError
 from eaco_slurm.profile import delivery, results, workloads
-from eaco_slurm.submit import directives, signature
+from eaco_slurm.signature import directives
 from tests.emulator.rig import until
 
 

@@ -1,4 +1,4 @@
-from eaco_slurm.agent.nvml import Card
+from eaco_slurm.agent.gpu.nvml import Card
 
 
 def cards(order=(0, 1, 2, 3), name="Tesla V100-SXM2-32GB", uuids=None):

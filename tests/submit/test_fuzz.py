@@ -7,9 +7,13 @@ from contextlib import suppress
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from eaco_slurm import signature
 from eaco_slurm.api import marker
 from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import choices, directives, options, request, signature
+from eaco_slurm.signature import choices, directives, options
+from eaco_slurm.signature.job_names import telling_name
+from eaco_slurm.signature.submit_line import digests_of_submitted
+from eaco_slurm.submit import request
 
 fuzz = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=[*HealthCheck])
 
@@ -100,5 +104,5 @@ def test_any_accepted_tag_survives_the_marker(text):
 @given(SCRIPTS | st.binary(), WORDS)
 def test_the_daemon_gets_digests_from_any_record(script, words):
     line = " ".join(["sbatch", *words])
-    assert all(re.fullmatch("[0-9a-f]{32}", digest) for digest in signature.digests_of_submitted(script, line))
-    assert signature.telling_name(line).isprintable()
+    assert all(re.fullmatch("[0-9a-f]{32}", digest) for digest in digests_of_submitted(script, line))
+    assert telling_name(line).isprintable()

@@ -2,7 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from eaco_slurm.submit import lease, options, request
+from eaco_slurm.signature import options
+from eaco_slurm.submit import lease, request
 
 
 def objection(words="", commands="train"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from eaco_slurm.agent.nvml import Card
+from eaco_slurm.agent.gpu.nvml import Card
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import models
 from eaco_slurm.setup.conf_files import Conf, Line, items

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eaco_slurm.agent.nvml import Card
+from eaco_slurm.agent.gpu.nvml import Card
 from eaco_slurm.settings import Daemon
 from eaco_slurm.setup import conf_files
 from eaco_slurm.setup.conf_files import Conf

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from eaco_slurm.agent.nvml import Card
+from eaco_slurm.agent.gpu.nvml import Card
 
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 Layout = dict[int, tuple[int, str]]  # by CPU as Linux numbers it: its socket, and what names its core

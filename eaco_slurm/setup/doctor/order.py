@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from eaco_slurm.agent.nvml import Card, Nvml
+from eaco_slurm.agent.gpu.nvml import Card, Nvml
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import conf_files
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 
 from eaco_slurm.api.digest import sha256
-from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import choices, directives, essence, options
+from eaco_slurm.signature import directives, normalise, options
 
 # Scripts that only fetch their work, from a pickle, a scheduler or a work folder.
 _LAUNCHERS = (b"submitit.core._submit", b"distributed.cli.dask_worker", b"dask-worker", b"dask worker", b".command.sh")
@@ -15,7 +13,6 @@ _AMBIENT = (
     r"(SLURM|SBATCH|SRUN|EACO|CONDA|XDG|SSH|LC|LMOD|BASH)_\w*|\w*(HOME|TOKEN|KEY|SECRET|PASSWORD)|(\w*LIBRARY_|[A-Z]*)PATH"
     r"|USER|LOGNAME|HOST|HOSTNAME|SHELL|LANG|TERM|PWD|OLDPWD|TMPDIR|SCRATCH|WORK|VIRTUAL_ENV|CUDA_VISIBLE_DEVICES|_"
 )
-_SILENT_NAMES = ("wrap", "sbatch", "submitit", "dask-worker", "stdin", "bash", "sh", "tmp", "snakejob", "command")
 
 
 def digests(
@@ -27,11 +24,11 @@ def digests(
     inputs = " ".join([*variables, *arguments]).split()
     if _is_launcher(script):
         # Only its dates, UUIDs and file name tell one sweep from the next.
-        parts = [essence.Part(text, False) for text in (head, path, *inputs)]
+        parts = [normalise.Part(text, False) for text in (head, path, *inputs)]
     elif sum(map(len, inputs)) > directives.MAX_HEAD_BYTES:
-        parts = [*essence.parts(head, (), ()), essence.Part(" ".join(inputs), False)]
+        parts = [*normalise.parts(head, (), ()), normalise.Part(" ".join(inputs), False)]
     else:
-        parts = essence.parts(head, arguments, variables)
+        parts = normalise.parts(head, arguments, variables)
     workload = ["tag", tag] if tag else ["workload", tail, *(part.text for part in parts if not part.tuning)]
     return _digest(["exact", tag, tail, *(part.text for part in parts)]), _digest(workload)
 
@@ -41,39 +38,11 @@ def digests_of_command(
 ) -> tuple[str, str]:
     """Values taken from `environment` count. The daemon cannot see those, so no plain run vouches for such a job."""
     given = {"export": environment.get("SBATCH_EXPORT", "")} | line.values()
-    read = essence.variables_read(directives.head(script)) & environment.keys()
+    read = normalise.variables_read(directives.head(script)) & environment.keys()
     variables = _exported(given, environment) + _exported(directives.sbatch_options(script).values(), environment)
     passed = {variable.partition("=")[0] for variable in variables}
     variables += _inherited(read - passed, environment)
     return digests(script, line.operands[1:], tag, variables, "".join(line.operands[:1]))
-
-
-def digests_of_submitted(script: bytes, submit_line: str) -> tuple[str, str]:
-    """From the script that Slurm stored and the job's `SubmitLine`, which may be empty."""
-    from eaco_slurm.submit.submit_line import recover  # only the daemon needs it
-
-    try:
-        tag = choices.in_script(script).get("tag", "")
-    except EacoError:
-        tag = ""
-    return digests_of_command(script, recover(submit_line, script), tag, {})
-
-
-@lru_cache(maxsize=1 << 15)  # the daemon asks for every job in every cycle
-def telling_name(job_name: str) -> str:
-    """The name without its numbering and dates, or "" if that says nothing about the job."""
-    name = job_name[:200].lower()
-    if re.match(r"\.?(tmp[.\w]{6,11}|submission_file_\w+)(\.\w+)?$", name):
-        return ""
-    name = re.sub(r"\.(sh|bash|sbatch|slurm|job|run|py)$", "", name)
-    name = re.sub(
-        r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<![a-z])(seed|fold|run|job|v)[-_ ]?\d+(?![\da-z])|\dt\d",
-        "",
-        name,
-    )
-    # Digits that touch letters stay, as in resnet50 and 7b.
-    name = "-".join(word for word in re.findall(r"[^\W_]+", name) if not word.isdigit())
-    return "" if name in _SILENT_NAMES else name
 
 
 def _is_launcher(script: bytes) -> bool:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from eaco_slurm.agent.bar import Bar
-from eaco_slurm.agent.output import Line, Step
-from eaco_slurm.agent.tail import Chunk
+from eaco_slurm.agent.progress.bar import Bar
+from eaco_slurm.agent.progress.output import Line, Step
+from eaco_slurm.agent.progress.tail import Chunk
 
 MAX_BARS = 16
 FILE_TIME_BLUR_S = 0.01  # a file's time moves in ticks of the kernel

@@ -6,7 +6,7 @@ speed. Only a bar whose breaks come too often for that is measured across them, 
 
 from typing import NamedTuple
 
-from eaco_slurm.agent.output import Step
+from eaco_slurm.agent.progress.output import Step
 
 BLURS_PER_STRETCH = 20  # a stretch is this much longer than the doubt about its ends, so at worst 5% off
 BREAKS_PER_STRETCH = 3  # so that one break more or less matters little

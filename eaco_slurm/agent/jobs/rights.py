@@ -8,7 +8,7 @@ import ctypes
 import os
 import platform
 
-from eaco_slurm.agent.processes import User
+from eaco_slurm.agent.jobs.processes import User
 from eaco_slurm.errors import EacoError
 
 _SYS_SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81}

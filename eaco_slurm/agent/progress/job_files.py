@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from eaco_slurm.agent.output import LogParser, ProgressFileParser
-from eaco_slurm.agent.processes import Member
-from eaco_slurm.agent.speed import Speedometer
-from eaco_slurm.agent.tail import Tail
+from eaco_slurm.agent.jobs.processes import Member
+from eaco_slurm.agent.progress.output import LogParser, ProgressFileParser
+from eaco_slurm.agent.progress.speed import Speedometer
+from eaco_slurm.agent.progress.tail import Tail
 from eaco_slurm.api.samples import Progress
 
 MAX_LOGS = 4  # where each rank has its own, a few tell as much as all

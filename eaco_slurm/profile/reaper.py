@@ -1,6 +1,6 @@
-"""A process that runs one command, and ends all that it started when it ends or when the keeper's stdin closes.
+"""A process that runs one command, and ends all that it started when it ends or when the reaper's stdin closes.
 
-Launchers such as torchrun put their workers in sessions of their own, so no process group holds them all. The keeper
+Launchers such as torchrun put their workers in sessions of their own, so no process group holds them all. The reaper
 adopts every orphan instead. Its stdin closes even if `eaco profile` is killed outright.
 """
 

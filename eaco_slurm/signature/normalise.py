@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from eaco_slurm.submit import varying
-from eaco_slurm.submit.varying import Role
+from eaco_slurm.signature import roles
+from eaco_slurm.signature.roles import Role
 
 _MAX_EXPANSION = 200  # a longer value is not copied to where it is used, which bounds the text
 _QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*+'|"(?:\\.|[^"\\\n])*+"|\\.)|(?<!\S)#.*""")
@@ -60,15 +60,15 @@ def _parts(line: str, labels: dict[str, str]) -> Iterator[Part]:
     """`labels` gathers the variables that were dropped, since `configs/$RUN_NAME.yaml` makes one matter after all."""
     housekeeping = _HOUSEKEEPING.match(line)
     for name, value in _pairs(_words(line)):
-        role = varying.role(name, value)
+        role = roles.role(name, value)
         if role in (Role.LABEL, Role.CHECKPOINT):
             labels[name] = labels.get(name, "")[-_MAX_EXPANSION:] + value[-_MAX_EXPANSION:]
-        if role is Role.CHECKPOINT and (size := varying.model_size(value)):
+        if role is Role.CHECKPOINT and (size := roles.model_size(value)):
             yield Part(size, False)
         elif role in (Role.WORKLOAD, Role.TUNING):
             if labels and not housekeeping:
                 value = _VARIABLE.sub(lambda found: labels.get(found[1], found[0]), value)
-            yield Part(f"{name}={varying.without_stamps(value)}", role is Role.TUNING)
+            yield Part(f"{name}={roles.without_stamps(value)}", role is Role.TUNING)
 
 
 def _words(line: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import options
+from eaco_slurm.signature import options
 
 MAX_HEAD_BYTES = 1 << 16  # of a script, this much is parsed
 WRAP_HEAD = b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"

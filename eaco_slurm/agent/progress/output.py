@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from eaco_slurm.agent.tail import Chunk
+from eaco_slurm.agent.progress.tail import Chunk
 
 LINE_BYTES = 1024  # no step count comes later in a line than this
 

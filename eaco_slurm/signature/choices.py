@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from eaco_slurm.api.marker import MAX_SLOWDOWN, MAX_TAG_BYTES
 from eaco_slurm.errors import EacoError
-from eaco_slurm.submit import directives, options
+from eaco_slurm.signature import directives, options
 
 _PREFIX = options.OWN_PREFIX + "-"
 # Those that scancel knows by name and a program can act on. CONT is EaCO's own, to end a pause.

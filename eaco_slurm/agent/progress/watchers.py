@@ -7,9 +7,9 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from queue import SimpleQueue
 
-from eaco_slurm.agent import rights
-from eaco_slurm.agent.job_files import JobFiles
-from eaco_slurm.agent.processes import Member
+from eaco_slurm.agent.jobs import rights
+from eaco_slurm.agent.jobs.processes import Member
+from eaco_slurm.agent.progress.job_files import JobFiles
 from eaco_slurm.api.samples import Progress
 from eaco_slurm.errors import EacoError
 

@@ -1,10 +1,20 @@
 """Recovers a command line from Slurm's `SubmitLine`, which joins its words with spaces and no quotes."""
 
-from eaco_slurm.submit import directives, options
+from eaco_slurm.errors import EacoError
+from eaco_slurm.signature import choices, digests_of_command, directives, options
 
 _MAX_REJOINS = 20
 _FREE_TEXT = ("job-name", "comment", "extra", "export", "output", "error", "chdir")
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".sl", ".job", ".batch", ".sub", ".run", ".pbs", ".py")
+
+
+def digests_of_submitted(script: bytes, submit_line: str) -> tuple[str, str]:
+    """From the script that Slurm stored and the job's `SubmitLine`, which may be empty."""
+    try:
+        tag = choices.in_script(script).get("tag", "")
+    except EacoError:
+        tag = ""
+    return digests_of_command(script, recover(submit_line, script), tag, {})
 
 
 def recover(submit_line: str, script: bytes) -> options.CommandLine:

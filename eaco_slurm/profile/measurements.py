@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from eaco_slurm.agent.nvml import Reading
+from eaco_slurm.agent.gpu.nvml import Reading
 from eaco_slurm.api.samples import GpuSample
 
 
 @dataclass
-class Gauge:
+class Measurements:
     gpus: dict[str, GpuSample] = field(default_factory=dict)  # all that it has used, by UUID
     busy_since_s: float | None = None
     peak_memory_mib: float = 0.0
@@ -31,7 +31,7 @@ class Gauge:
             self.utils_pct += [util_pct for _, util_pct in uses if util_pct is not None]
             self.powers_w += [reading.gpu.power_w for reading in used if reading.gpu.power_w is not None]
 
-    def slowdown_from(self, alone: "Gauge") -> float | None:
+    def slowdown_from(self, alone: "Measurements") -> float | None:
         """By its steps, else by its share of the GPU's time, as the daemon does."""
         for before, now in ((alone.speeds, self.speeds), (alone.utils_pct, self.utils_pct)):
             if (solo := mean(before)) and (shared := mean(now)):

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from eaco_slurm.agent.processes import Gone, Member, ProcessTable
+from eaco_slurm.agent.jobs.processes import Gone, Member, ProcessTable
 
 
-class Census:
+class ProcessOwners:
     def __init__(self) -> None:
         self.members: dict[int, Member] = {}
         self.strangers: set[int] = set()

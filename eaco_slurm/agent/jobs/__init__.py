@@ -1,0 +1,1 @@
+"""Which job and which user a process belongs to."""
