@@ -3,7 +3,6 @@
 Every submission waits for this module, so its dataclasses generate neither a `repr` nor a docstring.
 """
 
-import codecs
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from eaco_slurm.core.rules import Rules, within
 from eaco_slurm.errors import EacoError
+from eaco_slurm.text_files import decode
 
 DEFAULT_PATH = "/etc/eaco/eaco.toml"
 T = TypeVar("T")
@@ -95,7 +95,7 @@ def load(path: str | None = None) -> Settings:
     file = named or DEFAULT_PATH
     try:
         with open(file, "rb") as opened:
-            return _build(Settings, _parse(_decode(opened.read())), "")
+            return _build(Settings, _parse(decode(opened.read())), "")
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not named:
             return Settings()
@@ -106,14 +106,9 @@ def load(path: str | None = None) -> Settings:
         raise EacoError(f"{file}: {error}") from error
 
 
-def _decode(raw: bytes) -> str:
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if utf16 else "utf-8").removeprefix("\ufeff")
-    # Text copied from a web page has spaces that do not break, and no setting wants one.
-    return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
-
-
 def _parse(text: str) -> dict[str, Any]:
+    # Text copied from a web page has spaces that do not break, and no setting wants one.
+    text = text.replace("\xa0", " ")
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -162,7 +157,8 @@ def _checked(name: str, value: Any, item: Field[Any]) -> Any:
         wanted += f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
         valid = type(value) in ((int,) if whole else (int, float)) and least <= value <= min(most, _MAX_NUMBER)
     if not valid:
-        wanted += ", without quotes" * (isinstance(value, str) and not isinstance(item.default, str | tuple))
+        if isinstance(value, str) and not isinstance(item.default, str | tuple):
+            wanted += ", without quotes"
         raise EacoError(f"{name} must be {wanted}, not {value!r}")
     return value
 

@@ -1,12 +1,12 @@
 """Reads slurm.conf and its like as Slurm does, and remembers where each line stands."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from eaco_slurm import text_files
 from eaco_slurm.errors import EacoError
 
 USUAL_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
@@ -82,16 +82,8 @@ def read_beside(slurm_conf: Path, name: str) -> Conf:
 
 
 def read_text(path: Path) -> str:
-    """With plain line ends and no byte-order mark. Bytes that are not UTF-8 survive, as surrogates."""
-    try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16") if utf16 else raw.decode("utf-8-sig", "surrogateescape")
-    except OSError as error:
-        raise EacoError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise EacoError(f"cannot read {path}: it is cut short, or not text") from error
-    return re.sub(r"\r\n?", "\n", text)
+    """Slurm reads bytes, so those that are not UTF-8 survive, as surrogates, and are written back as they were."""
+    return text_files.read_text(path, errors="surrogateescape")
 
 
 def items(value: str) -> list[str]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from eaco_slurm.errors import EacoError
 from eaco_slurm.sim.scenario import Arrival, Cluster, MeasuredSet, Scenario, Workload
-from eaco_slurm.sim.table import Row, read_table
-from eaco_slurm.slurm.dumps import read_text
+from eaco_slurm.table_files import Row, read_table
+from eaco_slurm.text_files import read_text
 
 BUILT_IN = Path(__file__).parent / "scenarios"
 DEFAULT = BUILT_IN / "paper-64"
@@ -47,7 +47,7 @@ def read_scenario(folder: Path) -> Scenario:
 
 
 def _read_cluster(path: Path) -> Cluster:
-    text = read_text(path)
+    text = read_text(path, errors="replace")  # only a comment can hold a letter that is not ASCII
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -1,36 +1,33 @@
 """Reads what `sacct` wrote: `--parsable2` with a header or a list of its fields, or `--json`."""
 
-import codecs
-import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import product
 from pathlib import Path
 from typing import Any
 
+from eaco_slurm import table_files
 from eaco_slurm.errors import EacoError
+from eaco_slurm.table_files import Header
 
 NOTHING = frozenset({"", "unknown", "none", "n/a", "unlimited", "partition_limit", "invalid"})
 NEEDED = {
-    "JobID": ("jobid", "jobidraw"),
-    "User": ("user", "uid"),
-    "Start": ("start",),
-    "Elapsed or End": ("elapsedraw", "elapsed", "end"),
-    "AllocTRES": ("alloctres", "allocgres", "reqtres"),
+    "JobID": ("JobID", "JobIDRaw"),
+    "User": ("User", "UID"),
+    "Start": ("Start",),
+    "Elapsed or End": ("ElapsedRaw", "Elapsed", "End"),
+    "AllocTRES": ("AllocTRES", "AllocGRES", "ReqTRES"),
 }
+OPTIONAL = "Account", "JobName", "Submit", "State", "NNodes", "Timelimit", "TimelimitRaw"
+KNOWN = [*OPTIONAL, *(name for choices in NEEDED.values() for name in choices)]
 ADVICE = "sacct -a -X -P -o JobID,User,Account,Submit,Start,End,Elapsed,State,Timelimit,AllocTRES,JobName"
-DELIMITERS = "|;\t,"
-TITLE_LINES = 10
 DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)(?:\.\d+)?")
 GPUS = re.compile(r"(?:^|,)\s*(?:gres/)?gpu(:[^=,]+?)?[=:](\d+)(?=,|$|\()", re.IGNORECASE)
 NODES = re.compile(r"(?:^|,)\s*node=(\d+)", re.IGNORECASE)
 JOB_ID = re.compile(r"\d+(?:_\d+|_\[.*|\+\d+)?(\..+)?")
 NO_LIMIT_MINUTES = 0xFFFFFFFE  # Slurm's NO_VAL; INFINITE is one more
-
-Lines = list[tuple[int, str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,99 +50,61 @@ class DumpedJob:
 
 def read_dump(path: Path, fields: str | None = None) -> list[DumpedJob]:
     """The dump's jobs, without their steps. `fields` names the columns of a dump that has no header."""
-    text = read_text(path)
-    if text.lstrip().startswith("{"):
-        return _read_json(text, path)
-    names = None if fields is None else fields.split(",")
-    return list(_read_parsable(text, path, names))
-
-
-def read_text(path: Path) -> str:
-    """A file's text, also as Windows tools and spreadsheets save it."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise EacoError(f"cannot read {path}: {error.strerror}") from error
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", "replace")
-    elif b"\0" in raw:
-        raise EacoError(f"{path}, line 1: this is not a text file; unpack it, or save it as text")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _read_parsable(text: str, path: Path, fields: Sequence[str] | None) -> Iterator[DumpedJob]:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" " + DELIMITERS)]
-    if not lines:
+    lines = table_files.read_lines(path)
+    first = next(table_files.filled_lines(lines), None)
+    if first is None:
         raise EacoError(f"{path}, line 1: the file is empty; write it with: {ADVICE}")
-    layout, lines = _find_layout(lines, path, fields)
-    jobs = steps = 0
-    for number, line in lines:
-        try:
-            if line == layout.header:
-                continue  # several dumps, one after the other
-            if job := _parse_row(layout.split(line)):
-                jobs += 1
-                yield job
-            else:
-                steps += 1
-        except (ValueError, csv.Error) as error:
-            raise EacoError(f"{path}, line {number}: {error}") from error
-    if steps and not jobs:
-        raise EacoError(f"{path}, line {lines[0][0]}: every JobID has a dot, so it holds only steps and no job")
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    columns: list[str]
-    delimiter: str = "|"
-    header: str = ""
-
-    def split(self, line: str) -> dict[str, str]:
-        """sacct does not escape a | in a job's name, so any extra ones belong to it. A spreadsheet quotes instead."""
-        as_written = self.delimiter == "|" and '"' not in self.header
-        cells = line.split("|") if as_written else next(csv.reader([line], delimiter=self.delimiter))
-        extra = len(cells) - len(self.columns)
-        if extra > 0 and as_written and "jobname" in self.columns:
-            at = self.columns.index("jobname")
-            cells[at : at + extra + 1] = ["|".join(cells[at : at + extra + 1])]
-        elif extra and not (extra == 1 and not cells[-1]):
-            raise ValueError(f"{len(cells)} fields where {len(self.columns)} are expected")
-        return {column: cell.strip() for column, cell in zip(self.columns, cells, strict=False)}
-
-
-def _find_layout(lines: Lines, path: Path, fields: Sequence[str] | None) -> tuple[Layout, Lines]:
-    """The columns, by the header or else by `fields`, and the lines that hold jobs."""
-    for (index, (number, line)), delimiter in product(enumerate(lines[:TITLE_LINES]), DELIMITERS):
-        columns = [_column(name) for name in line.split(delimiter)]
-        if {"jobid", "jobidraw"} & set(columns) and {"user", "start", "state", "elapsed"} & set(columns):
-            return _checked(Layout(columns, delimiter, line), f"{path}, line {number}"), lines[index + 1 :]
-    if not fields:
+    first_number, first_line = first
+    if first_line.lstrip().startswith("{"):
+        return _read_json("\n".join(lines), path)
+    header = _find_header(lines, path, fields)
+    if header is None:
         raise EacoError(
-            f"{path}, line {lines[0][0]}: no header with JobID; "
+            f"{path}, line {first_number}: no header with JobID; "
             f"name the columns with --fields, or write the dump with: {ADVICE}"
         )
-    return _checked(Layout([_column(name) for name in fields]), f"{path}: --fields"), lines
+    return _read_parsable(lines, path, header)
 
 
-def _checked(layout: Layout, where: str) -> Layout:
+def _find_header(lines: Sequence[str], path: Path, fields: str | None) -> Header | None:
+    """The dump's own, or else the one that `fields` stands for."""
+    header = table_files.find_header(lines, KNOWN)
+    columns = set(header.columns)
+    if columns & {"JobID", "JobIDRaw"} and columns & {"User", "Start", "State", "Elapsed"}:
+        where = f"{path}, line {header.line}"
+    elif fields:
+        header = Header(line=0, text="", delimiter="|", columns=table_files.columns_of(fields.split(","), KNOWN))
+        where = f"{path}: --fields"
+    else:
+        return None
     for needed, choices in NEEDED.items():
-        if not set(choices) & set(layout.columns):
+        if set(choices).isdisjoint(header.columns):
             raise EacoError(f"{where}: the field {needed} is missing; write the dump with: {ADVICE}")
-    return layout
+    return header
 
 
-def _column(name: str) -> str:
-    """sacct's field names ignore case, and may carry a width as in JobName%30."""
-    return re.sub(r'[\s_"]', "", name.partition("%")[0]).lower()
+def _read_parsable(lines: Sequence[str], path: Path, header: Header) -> list[DumpedJob]:
+    # sacct does not escape a | in a job's name. A spreadsheet quotes instead.
+    is_as_written = header.delimiter == "|" and '"' not in header.text
+    unescaped = "JobName" if is_as_written else None
+    jobs = []
+    first_step = None
+    for row in table_files.read_rows(path, lines, header, least_cells=len(header.columns), unescaped=unescaped):
+        try:
+            job = _parse_row(row.cells)
+        except ValueError as error:
+            raise row.error(str(error)) from error
+        if job:
+            jobs.append(job)
+        elif first_step is None:
+            first_step = row
+    if first_step and not jobs:
+        raise first_step.error("every JobID has a dot, so it holds only steps and no job")
+    return jobs
 
 
 def _parse_row(row: dict[str, str]) -> DumpedJob | None:
-    job_id = row.get("jobid") or row.get("jobidraw", "")
+    job_id = row.get("JobID") or row.get("JobIDRaw", "")
     match = JOB_ID.fullmatch(job_id)
     if match is None:
         raise ValueError(f"JobID is {job_id!r}, which is no job id")
@@ -153,24 +112,24 @@ def _parse_row(row: dict[str, str]) -> DumpedJob | None:
         return None  # a step
     start_s, end_s = _time_s(row, "Start"), _time_s(row, "End")
     if start_s is not None and end_s is not None and end_s < start_s - 3600:  # an hour back is the end of summer time
-        raise ValueError(f"End {row['end']} is before Start {row['start']}")
+        raise ValueError(f"End {row['End']} is before Start {row['Start']}")
     elapsed_s = _duration_s(row, "Elapsed", 1)
     if elapsed_s is None:
         elapsed_s = max(end_s - start_s, 0) if start_s is not None and end_s is not None else 0.0
-    tres = row.get("alloctres") or row.get("allocgres") or row.get("reqtres", "")
+    tres = row.get("AllocTRES") or row.get("AllocGRES") or row.get("ReqTRES", "")
     nodes = NODES.search(tres)
     return DumpedJob(
         job_id,
-        row.get("user") or row.get("uid", ""),
-        row.get("account", ""),
-        row.get("jobname", ""),
+        row.get("User") or row.get("UID", ""),
+        row.get("Account", ""),
+        row.get("JobName", ""),
         _time_s(row, "Submit"),
         start_s,
         end_s,
         elapsed_s,
-        row.get("state", "").partition(" ")[0].rstrip("+").upper(),
+        row.get("State", "").partition(" ")[0].rstrip("+").upper(),
         _count_gpus([(model, int(count)) for model, count in GPUS.findall(tres)]),
-        int(nodes[1]) if nodes else int(row["nnodes"]) if row.get("nnodes", "").isdecimal() else 1,
+        int(nodes[1]) if nodes else int(row["NNodes"]) if row.get("NNodes", "").isdecimal() else 1,
         _duration_s(row, "Timelimit", 60) or None,
     )
 
@@ -181,7 +140,7 @@ def _count_gpus(entries: list[tuple[str, int]]) -> int:
 
 
 def _time_s(row: dict[str, str], field: str) -> float | None:
-    value = row.get(field.lower(), "")
+    value = row.get(field, "")
     if value.lower() in NOTHING:
         return None
     try:
@@ -193,12 +152,12 @@ def _time_s(row: dict[str, str], field: str) -> float | None:
 
 
 def _duration_s(row: dict[str, str], field: str, raw_unit_s: int) -> float | None:
-    raw = row.get(field.lower() + "raw", "")
+    raw = row.get(field + "Raw", "")
     if raw.lower() not in NOTHING:
         if not raw.isdecimal() or len(raw) > 12:
             raise ValueError(f"{field}Raw is {raw!r}, not a whole number")
         return float(raw) * raw_unit_s
-    value = row.get(field.lower(), "")
+    value = row.get(field, "")
     if value.lower() in NOTHING:
         return None
     if not (match := DURATION.fullmatch(value)) or len(value) > 24:

@@ -63,6 +63,23 @@ def test_a_dump_with_another_delimiter(dump):
     assert read_dump(dump(text.replace("|", ";"))) == read_dump(dump(text))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", [f"{HEADER}\n{ROWS}", json.dumps({"jobs": [ENTRY]})], ids=["parsable", "json"])
+def test_a_dump_saved_by_windows_reads_the_same(text, encoding, dump, caplog):
+    path = dump(text.replace("user1", "jürgen"))
+    jobs = read_dump(path)
+    path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert read_dump(path) == jobs
+    assert not caplog.text
+
+
+def test_a_name_that_is_not_utf8_is_warned_of_and_the_rest_is_read(dump, caplog):
+    path = dump("")
+    path.write_text(f"{HEADER}\n{ROWS}".replace("cpu|lab", "müsli|lab"), encoding="cp1252")
+    assert [job.name for job in read_dump(path)] == ["a|b", "run", "run", "m\ufffdsli"]
+    assert "dump, line 6: letters that are not UTF-8 are lost" in caplog.text
+
+
 def test_json(dump):
     [job] = read_dump(dump(json.dumps({"jobs": [ENTRY]})))
     assert (job.id, job.gpus, job.state, job.elapsed_s, job.time_limit_s) == ("5", 2, "COMPLETED", 60, 300)
@@ -73,9 +90,11 @@ def test_json(dump):
     [
         ("", "line 1: the file is empty"),
         (ROWS, "line 1: no header"),
+        ("\x1f\x8b\x08\0", "line 1: this is not a text file"),
+        (f"{HEADER}\n{ROWS}".replace("a|b", '"ab').replace("|", ";"), "line 2: a quote is not closed"),
         (f"{HEADER}\n{ROWS.splitlines()[1]}", "line 2: every JobID has a dot"),
         (HEADER.replace("AllocTRES", "NCPUS"), "line 1: the field AllocTRES is missing"),
-        (f"{HEADER}\n{ROWS}5|user2", "line 7: 2 fields where 10 are expected"),
+        (f"{HEADER}\n{ROWS}5|user2", "line 7: 2 values where 10 are expected"),
         (f"{HEADER}\n{ROWS}".replace("30:00", "long"), "line 4: Elapsed is 'long'"),
         (f"{HEADER}\n{ROWS}".replace("2025-01-01T01:00:00", "01/02/2025"), "line 4: Start is '01/02/2025'"),
         ('{"jobs": [\n{', "line 2: not valid JSON"),

@@ -64,7 +64,7 @@ def test_optional_keys_and_columns_are_read(site):
         ("cluster.toml", "= 15", "= 7.5", "line 11: clock_step_mhz must be a whole number"),
         ("cluster.toml", "max_clock_mhz = 1410", "", "the file ends without max_clock_mhz"),
         ("jobs.csv", "lab,1,0", "lab,1,2", "line 2: restartable is '2', but must be 1 or 0"),
-        ("jobs.csv", "lab,1,0", "lab", "line 2: 10 values where the header has 12"),
+        ("jobs.csv", "lab,1,0", "lab", "line 2: 10 values where 12 are expected"),
         ("jobs.csv", "prints_progress", "account", "line 1: the header has account twice"),
     ],
 )
@@ -106,7 +106,7 @@ def test_files_as_spreadsheets_save_them_read_the_same(resave, small):
         ("jobs.csv", "2,863", "2,soon", "jobs.csv, line 3: submit_s is 'soon'"),
         ("jobs.csv", "2,863", "2,nan", "jobs.csv, line 3: submit_s is 'nan'"),
         ("jobs.csv", "2,863", '2,"1,863"', "jobs.csv, line 3: submit_s is '1,863'"),
-        ("jobs.csv", "2,863", "2,8,63", "jobs.csv, line 3: 10 values where the header has 9"),
+        ("jobs.csv", "2,863", "2,8,63", "jobs.csv, line 3: 10 values where 9 are expected"),
         ("jobs.csv", "vgg16,8", "vgg16,513", "jobs.csv, line 3: gpus is 513, but must be at most 512"),
         ("jobs.csv", "130068,vgg16", "130068,vgg", "jobs.csv, line 3: the workload 'vgg' is not in workloads.csv"),
         ("jobs.csv", "duration_s", "length", "jobs.csv, line 1: the header lacks duration_s"),
