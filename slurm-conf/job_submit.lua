@@ -12,6 +12,8 @@ local eaco = {
 }
 
 local MAX_MARKER_BYTES = 1024 -- as in eaco_slurm/api/marker.py
+local LIMIT_LEASES = 3 -- for which a limit is remembered; the daemon repeats it once in each
+local MAX_REMEMBERED = 20000 -- entries of one table, which is a few MB
 local REQUESTS = { "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }
 
 local function asks_for(job, resource)
@@ -55,27 +57,156 @@ local function map_models(job, features)
     end
 end
 
-local function lease(job)
-    local now = os.time()
-    if job.priority ~= 0 and (job.immediate or 0) == 0 and (job.begin_time or 0) <= now then
-        job.begin_time = now + eaco.lease_s
-        add_word(job, string.format("eaco-note:step=lease&until_s=%d", job.begin_time))
+-- A bounded table whose entries expire. It is lost when slurmctld restarts or reads this file anew.
+local function new_memory()
+    local entries, count, swept_at = {}, 0, 0
+    local memory = {}
+
+    local function sweep(now)
+        for key, entry in pairs(entries) do
+            if entry.expires_at <= now then
+                entries[key] = nil
+                count = count - 1
+            end
+        end
+        swept_at = now
+    end
+
+    function memory.put(key, value, expires_at)
+        if os.time() >= swept_at + eaco.lease_s then
+            sweep(os.time())
+        end
+        if not entries[key] then
+            if count >= MAX_REMEMBERED then
+                return
+            end
+            count = count + 1
+        end
+        entries[key] = { value = value, expires_at = expires_at }
+    end
+
+    function memory.get(key)
+        local entry = entries[key]
+        return entry and entry.expires_at > os.time() and entry.value or nil
+    end
+
+    return memory
+end
+
+-- Slurm does not count shards towards a GPU limit. While some do count, the daemon must see each GPU job first.
+-- Its updates say whose do. Never look in `slurm.jobs` instead: from 23.11 to 26.05 that table can point to purged
+-- records, and reading one crashes slurmctld.
+local limited = new_memory() -- by user id, and by account name
+
+local function remember_limit(change, job)
+    local note = (" " .. change.admin_comment):match(" eaco%-note:(%S*)") or ""
+    local is_pinned = asks_for(job, "shard") or asks_for(change, "shard")
+    if is_pinned and ("&" .. note .. "&"):find("&limited=1&", 1, true) then
+        local expires_at = os.time() + LIMIT_LEASES * eaco.lease_s
+        limited.put(job.user_id, true, expires_at)
+        if job.account then
+            limited.put(job.account:lower(), true, expires_at)
+        end
     end
 end
 
--- Slurm does not count shards towards a GPU limit. While some do count, the daemon must see this job first.
-local function is_under_shared_limit(job)
-    local account = job.account or job.default_account
-    for _, other in pairs(slurm.jobs) do
-        if
-            (other.user_id == job.user_id or other.account == account)
-            and other.job_state % 256 <= 2 -- pending, running or suspended
-            and (other.admin_comment or ""):find("eaco%-note:%S*limited=")
-        then
+local function is_limited(user_id, account)
+    return limited.get(user_id) or limited.get((account or ""):lower())
+end
+
+-- Slurm 24.11 does not show a job's start time to slurm_job_modify, which must never bring that time forward.
+-- So a --begin is written into AdminComment. An owner's update cannot write there, so a later one is remembered.
+local changed_begins = new_memory() -- by job id
+
+local function submitted_begin(job)
+    return tonumber((" " .. (job.admin_comment or "")):match(" eaco%-begin:(%d+)") or "0")
+end
+
+local function own_begin(job)
+    return changed_begins.get(job.job_id) or changed_begins.get(job.array_job_id) or submitted_begin(job)
+end
+
+local function remember_begin(job, begin)
+    local matters_until = math.max(begin, own_begin(job), submitted_begin(job))
+    if matters_until > os.time() then
+        changed_begins.put(job.job_id, begin, matters_until)
+    end
+end
+
+local function lease(job)
+    local now, begin = os.time(), job.begin_time or 0
+    job.begin_time = now + eaco.lease_s
+    local note = string.format("eaco-note:step=lease&until_s=%d", job.begin_time)
+    add_word(job, begin > now and string.format("%s&begin_s=%d", note, begin) or note)
+end
+
+local function defer_new_job(job, wants_lease)
+    local now, begin = os.time(), job.begin_time or 0
+    local is_immediate = (job.immediate or 0) ~= 0
+    if begin > now then
+        add_word(job, string.format("eaco-begin:%d", begin))
+    end
+    if job.priority == 0 then -- held
+        return slurm.SUCCESS
+    end
+    if is_limited(job.user_id, job.account or job.default_account) then
+        if is_immediate then
+            slurm.log_user("This job must wait for EaCO to check its GPU limit: submit it without --immediate")
+            return slurm.ERROR
+        end
+        if begin < now + eaco.lease_s then
+            lease(job)
+        end
+    elseif wants_lease and begin <= now and not is_immediate then
+        lease(job)
+    end
+    return slurm.SUCCESS
+end
+
+-- A job that is beyond its limit has a lease already. These changes end a wait, or alter what counts for which limit.
+local function may_pass_limit(change, job)
+    local is_release = job.priority == 0 and (change.priority or slurm.NO_VAL) ~= slurm.NO_VAL and change.priority ~= 0
+    if is_release or (change.begin_time or 0) ~= 0 or asks_for(change, "gpu") then
+        return true
+    end
+    for _, field in ipairs({ "dependency", "account", "qos", "partition", "req_nodes" }) do
+        if change[field] then
+            return true
+        end
+    end
+    for _, field in ipairs({ "min_nodes", "max_nodes", "num_tasks" }) do
+        if (change[field] or slurm.NO_VAL) ~= slurm.NO_VAL then
+            return true
+        end
+    end
+    for _, field in ipairs({ "ntasks_per_node", "sockets_per_node" }) do
+        if (change[field] or slurm.NO_VAL16) ~= slurm.NO_VAL16 then
             return true
         end
     end
     return false
+end
+
+-- Slurm passes one change to each task of an array in turn, with what this file wrote into it for the task before.
+local last_push = {}
+
+local function defer_changed_job(change, job)
+    local array_id = job.array_job_id or 0
+    if array_id ~= 0 and array_id == last_push.array_id and change.begin_time == last_push.pushed then
+        change.begin_time = last_push.asked
+    end
+    local is_pending = job.job_state % 256 == 0
+    if not is_pending or not (asks_for(job, "gpu") or asks_for(change, "gpu")) then
+        return
+    end
+    local asked = change.begin_time or 0
+    if asked ~= 0 then
+        remember_begin(job, asked)
+    end
+    if is_limited(job.user_id, change.account or job.account) and may_pass_limit(change, job) then
+        change.begin_time = math.max(asked ~= 0 and asked or own_begin(job), os.time() + eaco.lease_s)
+        last_push = { array_id = array_id, asked = asked, pushed = change.begin_time }
+    end
 end
 
 local function refuse_shards()
@@ -104,18 +235,21 @@ local function submit(job)
         add_word(job, marker)
     end
 
-    if (job.het_job_offset or slurm.NO_VAL) == slurm.NO_VAL and asks_for(job, "gpu") then
-        local wants_lease = marker and not marker:find("[:&]exclusive=") and not marker:find("[:&]no_lease=")
-        if wants_lease or is_under_shared_limit(job) then
-            lease(job)
-        end
+    if not asks_for(job, "gpu") then
+        return slurm.SUCCESS
     end
-    return slurm.SUCCESS
+    local is_heterogeneous = (job.het_job_offset or slurm.NO_VAL) ~= slurm.NO_VAL
+    local wants_lease = marker and not marker:find("[:&]exclusive=") and not marker:find("[:&]no_lease=")
+    return defer_new_job(job, wants_lease and not is_heterogeneous)
 end
 
 local function modify(change, job, uid)
-    -- Slurm lets only an administrator write AdminComment, and EaCO writes it with every change of a request.
-    if uid == 0 or change.admin_comment then
+    -- Slurm refuses AdminComment from all but an administrator before it calls this. EaCO always writes it.
+    if change.admin_comment then
+        remember_limit(change, job)
+        return slurm.SUCCESS
+    end
+    if uid == 0 then
         return slurm.SUCCESS
     end
     if asks_for(change, "shard") then
@@ -126,6 +260,9 @@ local function modify(change, job, uid)
         return slurm.ERROR
     end
     map_models(change, change.features or job.features)
+    if uid == job.user_id then
+        defer_changed_job(change, job)
+    end
     return slurm.SUCCESS
 end
 
