@@ -1,15 +1,22 @@
-"""Where the marks of a chart go. page.html draws them as SVG, so that the page needs no script."""
+"""Where the marks of a chart go. document.html draws them as SVG, so that the page needs no script."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from eaco_slurm.report.text import amount, counted
 
-WIDTH, HEIGHT = 540, 250
-LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 28, 10, HEIGHT - 42
+WIDTH = 540
+HEIGHT = 250
+LEFT = 52
+RIGHT = WIDTH - 28
+TOP = 10
+BOTTOM = HEIGHT - 42
+MAX_BAR_WIDTH = 64
 LABEL_CHARACTERS = 56  # that fit along the axis
 MAX_SLOWDOWN_PCT = 200  # greater ones are drawn at the edge
+
+Point = tuple[float, float]
 
 
 class Tick(NamedTuple):
@@ -33,63 +40,108 @@ class Dot(NamedTuple):
     title: str
 
 
+class Line(NamedTuple):
+    series: str
+    points: Sequence[Point]
+
+
 class Chart(NamedTuple):
     x_title: str
     x_ticks: Sequence[Tick]
     y_ticks: Sequence[Tick]
-    series: Sequence[str] = ()
+    series: Sequence[str] = ()  # those that the legend names
     bars: Sequence[Bar] = ()
     dots: Sequence[Dot] = ()
-    line: tuple[float, float, float, float] | None = None
+    lines: Sequence[Line] = ()
+
+
+class Axis:
+    """Maps the values from zero to a round one onto a side of the frame."""
+
+    def __init__(self, start: float, end: float, most: float, *, whole: bool = False) -> None:
+        """With `whole`, only whole numbers get a tick."""
+        self._start = start
+        self._length = end - start
+        self._steps = _round_steps(most, least_step=1 if whole else 0)
+        self.most = self._steps[-1]
+
+    def position(self, value: float) -> float:
+        return self._start + self._length * min(value / self.most, 1)
+
+    def ticks(self, label: Callable[[float], str] = "{:,.10g}".format) -> list[Tick]:
+        return [Tick(self.position(step), label(step)) for step in self._steps]
 
 
 def stacked(
-    x_title: str, labels: Sequence[str], series: Mapping[str, Sequence[float]], unit: str, whole: bool = False
+    x_title: str, labels: Sequence[str], series: Mapping[str, Sequence[float]], unit: str, *, whole: bool = False
 ) -> Chart:
-    """`whole` says that the values are counts."""
-    steps = _steps(max(map(sum, zip(*series.values(), strict=True)), default=0), 1 if whole else 0)
-    slot, scale = (RIGHT - LEFT) / max(len(labels), 1), (BOTTOM - TOP) / steps[-1]
-    width, bars = min(slot * 0.8, 64), []
+    """A bar for each label, with a part for each series. `whole` says that the values are counts."""
+    highest = max(map(sum, zip(*series.values(), strict=True)), default=0)
+    y_axis = Axis(BOTTOM, TOP, highest, whole=whole)
+    slot = (RIGHT - LEFT) / max(len(labels), 1)
+    width = min(slot * 0.8, MAX_BAR_WIDTH)
+    bars = []
+    x_ticks = []
     for index, label in enumerate(labels):
-        x, y = LEFT + slot * (index + 0.5) - width / 2, float(BOTTOM)
+        middle = LEFT + slot * (index + 0.5)
+        x_ticks.append(Tick(middle, label))
+        below = 0.0
         for name, values in series.items():
             if (value := values[index]) > 0:
-                y -= value * scale
-                title = f"{label}: {counted(int(value), unit) if whole else f'{amount(value)} {unit}'}, {name}"
-                bars.append(Bar(x, y, width, value * scale, name, title))
-    every = max(math.ceil(sum(len(label) + 1 for label in labels) / LABEL_CHARACTERS), 1)
-    x_ticks = [Tick(LEFT + slot * (index + 0.5), label) for index, label in enumerate(labels)][every // 2 :: every]
-    return Chart(x_title, x_ticks, [Tick(BOTTOM - step * scale, f"{step:,.10g}") for step in steps], [*series], bars)
+                top = y_axis.position(below + value)
+                height = y_axis.position(below) - top
+                quantity = counted(int(value), unit) if whole else f"{amount(value)} {unit}"
+                bars.append(Bar(middle - width / 2, top, width, height, name, f"{label}: {quantity}, {name}"))
+                below += value
+    return Chart(x_title, _that_fit(x_ticks), y_axis.ticks(), series=list(series), bars=bars)
+
+
+def lines(x_title: str, series: Mapping[str, Sequence[Point]]) -> Chart:
+    """A line for each series. No value is negative."""
+    everything = [point for points in series.values() for point in points]
+    x_axis = Axis(LEFT, RIGHT, max(x for x, _ in everything))
+    y_axis = Axis(BOTTOM, TOP, max(1.0, *(y for _, y in everything)))
+    drawn = [
+        Line(name, [(x_axis.position(x), y_axis.position(y)) for x, y in points]) for name, points in series.items()
+    ]
+    return Chart(x_title, x_axis.ticks(), y_axis.ticks(), series=list(series), lines=drawn)
 
 
 def against_prediction(counts: Sequence[tuple[int, int, int]]) -> Chart:
-    """Of predicted and observed slowdowns in hundredths, and their numbers of jobs."""
-    x_steps, y_steps = (_steps(min(max(count[axis] for count in counts), MAX_SLOWDOWN_PCT) - 100, 1) for axis in (0, 1))
-
-    def x_of(percent: float) -> float:
-        return LEFT + (RIGHT - LEFT) * min(percent / x_steps[-1], 1)
-
-    def y_of(percent: float) -> float:
-        return BOTTOM - (BOTTOM - TOP) * min(percent / y_steps[-1], 1)
-
-    most, end = max(jobs for _, _, jobs in counts), min(x_steps[-1], y_steps[-1])
+    """Each count is a predicted and an observed slowdown, in hundredths, and the number of such jobs."""
+    worst_predicted, worst_observed, most_jobs = map(max, zip(*counts, strict=True))
+    x_axis = Axis(LEFT, RIGHT, min(worst_predicted, MAX_SLOWDOWN_PCT) - 100, whole=True)
+    y_axis = Axis(BOTTOM, TOP, min(worst_observed, MAX_SLOWDOWN_PCT) - 100, whole=True)
     dots = [
         Dot(
-            x_of(predicted - 100),
-            y_of(observed - 100),
-            2 + 7 * math.sqrt(jobs / most),
-            f"{counted(jobs, 'job')}: predicted {predicted / 100:.2f}, observed {observed / 100:.2f}",
+            x=x_axis.position(predicted - 100),
+            y=y_axis.position(observed - 100),
+            radius=2 + 7 * math.sqrt(jobs / most_jobs),
+            title=f"{counted(jobs, 'job')}: predicted {predicted / 100:.2f}, observed {observed / 100:.2f}",
         )
         for predicted, observed, jobs in counts
     ]
-    x_ticks = [Tick(x_of(step), f"{1 + step / 100:.2f}") for step in x_steps]
-    y_ticks = [Tick(y_of(step), f"{1 + step / 100:.2f}") for step in y_steps]
-    return Chart("predicted slowdown", x_ticks, y_ticks, dots=dots, line=(LEFT, BOTTOM, x_of(end), y_of(end)))
+    end = min(x_axis.most, y_axis.most)
+    diagonal = Line("equal", [(LEFT, BOTTOM), (x_axis.position(end), y_axis.position(end))])
+    return Chart("predicted slowdown", x_axis.ticks(_slowdown), y_axis.ticks(_slowdown), dots=dots, lines=[diagonal])
 
 
-def _steps(most: float, least_step: float) -> list[float]:
+def _slowdown(added_pct: float) -> str:
+    return f"{1 + added_pct / 100:.2f}"
+
+
+def _that_fit(ticks: Sequence[Tick]) -> Sequence[Tick]:
+    """Every so many ticks, so that their labels do not overlap."""
+    characters = sum(len(tick.label) + 1 for tick in ticks)
+    stride = max(math.ceil(characters / LABEL_CHARACTERS), 1)
+    return ticks[stride // 2 :: stride]
+
+
+def _round_steps(most: float, least_step: float) -> list[float]:
     """At most seven round values, from zero to at least `most`."""
-    most = most if most > 0 else 1
-    size = 10.0 ** math.floor(math.log10(most / 6))
-    step = max(next(size * factor for factor in (1, 2, 5, 10, 20) if size * factor * 6 >= most), least_step)
+    if most <= 0:
+        most = 1
+    power_of_ten = 10.0 ** math.floor(math.log10(most / 6))
+    factor = next(factor for factor in (1, 2, 5, 10, 20) if power_of_ten * factor * 6 >= most)
+    step = max(power_of_ten * factor, least_step)
     return [step * count for count in range(math.ceil(most / step) + 1)]

@@ -1,67 +1,58 @@
 """The report as one HTML page that loads nothing."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eaco_slurm.api.reports import Site, Slowdowns, Sums, jobs_of
 from eaco_slurm.report import charts, groups, jobs, totals, wording
-from eaco_slurm.report.charts import Chart
+from eaco_slurm.report.document import Document, Figure, Section, Table, Tile
 from eaco_slurm.report.nodes import Nodes, Saving
 from eaco_slurm.report.source import Source
-from eaco_slurm.report.text import amount, counted, energy, energy_unit, moment, number, printable
+from eaco_slurm.report.text import amount, counted, energy, energy_unit, moment, number
 
 MAX_ROWS = 50  # of a table
 DAY_S = 86400
 
 
-class Tile(NamedTuple):
-    value: str
-    label: str
-    kind: str = ""
-
-
-class Figure(NamedTuple):
-    title: str
-    caption: str
-    chart: Chart
-
-
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    text_columns: Sequence[int] = (0,)
-    notes: Sequence[str] = ()
-
-
 def as_html(source: Source, by: str) -> Iterator[bytes]:
-    site, by_time, node_time = source.site, source.sums_by_time(), source.node_time()
-    nodes = node_time and Nodes(node_time, site)
-    saving, total = nodes.saving() if nodes else None, totals.added(sums for _, sums in by_time)
-    times_s = [time_s for time_s, _ in by_time] + ([saving.since_s, saving.until_s - 1] if saving else [])
-    since_s, until_s = min(times_s, default=0), max(times_s, default=0)
+    site = source.site
+    by_time = source.sums_by_time()
+    total = totals.added(sums for _, sums in by_time)
+    node_time = source.node_time()
+    nodes = Nodes(node_time, site) if node_time else None
+    saving = nodes.saving() if nodes else None
+    since_s, until_s = _span([time_s for time_s, _ in by_time], saving)
     period = by if by in totals.PERIODS else _fitting_period(until_s - since_s)
-    periods = _without_gaps(totals.by_period(by_time, period), since_s, until_s, period) if total.jobs else {}
-    figures = [_energy(periods, period, site)] if total.jobs else []
-    figures += [_awake(nodes, "hour" if until_s - since_s < 3 * DAY_S else period)] if nodes and saving else []
-    environment = Environment(
-        loader=PackageLoader("eaco_slurm.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters["printable"] = printable
-    page = environment.get_template("page.html").render(
-        scope=_scope(source),
+
+    sections = []
+    figures = []
+    tables = []
+    if total.jobs:
+        periods = _without_gaps(totals.by_period(by_time, period), since_s, until_s, period)
+        figures.append(_energy(periods, period, site))
+        tables = list(_tables(source, total, period, periods))
+    if nodes and saving:
+        sections.append(Section("Saving, and its baseline", [wording.nodes(saving), *wording.saving(saving, site)]))
+        figures.append(_awake(nodes, "hour" if until_s - since_s < 3 * DAY_S else period))
+    figures += _slowdowns(source.slowdowns(), total, site)
+    document = Document(
+        title="EaCO energy report",
+        subtitle=_scope(source),
         tiles=list(_tiles(total, saving, site)),
-        saving=[wording.nodes(saving), *wording.saving(saving, site)] if saving else [],
-        figures=[*figures, *_slowdowns(source.slowdowns(), total, site)],
-        tables=list(_tables(source, total, period, periods)),
+        sections=sections,
+        figures=figures,
+        tables=tables,
         notes=wording.sums(total, site) if total.jobs else [wording.NO_JOBS],
-        frame=charts,
     )
-    yield page.encode()
+    yield document.as_html().encode()
+
+
+def _span(times_s: list[float], saving: Saving | None) -> tuple[float, float]:
+    """The first and the last moment that the page shows."""
+    if saving:
+        times_s = [*times_s, saving.since_s, saving.until_s - 1]
+    return min(times_s, default=0), max(times_s, default=0)
 
 
 def _scope(source: Source) -> str:
@@ -78,7 +69,11 @@ def _scope(source: Source) -> str:
 
 
 def _fitting_period(length_s: float) -> str:
-    return "day" if length_s <= 45 * DAY_S else "week" if length_s <= 300 * DAY_S else "month"
+    if length_s <= 45 * DAY_S:
+        return "day"
+    if length_s <= 300 * DAY_S:
+        return "week"
+    return "month"
 
 
 def _without_gaps(periods: Mapping[str, Sums], since_s: float, until_s: float, period: str) -> dict[str, Sums]:
@@ -92,10 +87,12 @@ def _tiles(total: Sums, saving: Saving | None, site: Site) -> Iterator[Tile]:
     yield Tile(energy(total.measured_energy_j), "measured on GPUs", "measured")
     yield Tile(energy(figures["estimated_energy_j"]), "estimated on top", "estimated")
     for rate in wording.rates(site):
-        is_cost = rate.field == "cost"
-        yield Tile(f"{amount(figures[rate.field])} {rate.unit if is_cost else 'kg'}", "cost" if is_cost else "of CO₂")
+        if rate.field == "cost":
+            yield Tile(f"{amount(figures['cost'])} {rate.unit}", "cost")
+        else:
+            yield Tile(f"{amount(figures['co2_kg'])} kg", "of CO₂")
     yield Tile(number(figures["slowdown"], "{:.2f}"), "slowdown, if shared")
-    yield Tile(f"{total.over_budget_jobs:,}", "over budget", "over" * bool(total.over_budget_jobs))
+    yield Tile(f"{total.over_budget_jobs:,}", "over budget", "over" if total.over_budget_jobs else "")
     if saving and saving.saved_energy_j:
         yield Tile(energy(saving.saved_energy_j), f"saved, est. ({saving.saved_share:.0%})", "saved")
 
@@ -118,9 +115,9 @@ def _awake(nodes: Nodes, period: str) -> Figure:
 def _slowdowns(slowdowns: Slowdowns, total: Sums, site: Site) -> Iterator[Figure]:
     if counts := dict(slowdowns.allowance):
         labels = [*(f"{10 * tenth}%" for tenth in range(1, 11)), "over"]
-        within, over = [counts.get(tenth, 0) for tenth in range(10)], counts.get(10, 0)
-        series = {"within": [*within, 0], "over": [*[0] * 10, over]}
-        chart = charts.stacked("delay, as a share of what the budget allows (up to)", labels, series, "job", True)
+        within = [counts.get(tenth, 0) for tenth in range(10)]
+        series = {"within": [*within, 0], "over": [0] * len(within) + [counts.get(10, 0)]}
+        chart = charts.stacked("delay, as a share of what the budget allows (up to)", labels, series, "job", whole=True)
         yield Figure("Slowdown against budget", f"Jobs that shared. {wording.budgets(total, site)}", chart)
     if slowdowns.predictions:
         caption = "Above the line a job was slower than predicted. Observed spans its whole run."
@@ -128,12 +125,11 @@ def _slowdowns(slowdowns: Slowdowns, total: Sums, site: Site) -> Iterator[Figure
 
 
 def _tables(source: Source, total: Sums, period: str, periods: Mapping[str, Sums]) -> Iterator[Table]:
-    if not total.jobs:
-        return
     if total.over_budget_jobs:
         yield _job_table("Jobs over budget", replace(source, over_budget=True), total.over_budget_jobs)
-    named = {by: totals.by_name(source, by) for by in totals.NAMES}
-    for by, sums in (named | {period: dict(reversed(list(periods.items())))}).items():
+    groupings = {by: totals.by_name(source, by) for by in totals.NAMES}
+    groupings[period] = dict(reversed(list(periods.items())))  # the latest first
+    for by, sums in groupings.items():
         rows = [groups.table_row(name, sums[name], source.site) for name in list(sums)[:MAX_ROWS]]
         if rest := list(sums.values())[MAX_ROWS:]:
             rows.append(groups.table_row(f"{len(rest):,} more", totals.added(rest), source.site))
@@ -143,8 +139,10 @@ def _tables(source: Source, total: Sums, period: str, periods: Mapping[str, Sums
 
 
 def _job_table(title: str, source: Source, count: int) -> Table:
-    page, header = next(source.pages()), jobs.table_header(source.site)
-    listed = jobs_of(page)[:MAX_ROWS]
+    header = jobs.table_header(source.site)
+    listed = jobs_of(next(source.pages()))[:MAX_ROWS]
     notes = jobs.table_notes(jobs.marks_of(listed), source.site)
-    notes += [f"The first {MAX_ROWS} of {counted(count, 'job')}; the report by job lists all."] * (count > MAX_ROWS)
-    return Table(title, header, jobs.table_rows(listed, source.site), (0, 1, 2, 3, len(header) - 1), notes)
+    if count > MAX_ROWS:
+        notes.append(f"The first {MAX_ROWS} of {counted(count, 'job')}; the report by job lists all.")
+    rows = jobs.table_rows(listed, source.site)
+    return Table(title, header, rows, text_columns=(0, 1, 2, 3, len(header) - 1), notes=notes)

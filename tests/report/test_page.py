@@ -53,3 +53,12 @@ def test_bars_stay_in_their_frame(most):
     chart = charts.stacked("day", ["a", "b"], {"low": [most / 2, 0], "high": [most / 2, 0]}, "kWh")
     assert 2 <= len(chart.y_ticks) <= 7
     assert all(charts.TOP - 0.01 <= bar.y <= bar.y + bar.height <= charts.BOTTOM + 0.01 for bar in chart.bars)
+
+
+@pytest.mark.parametrize("most", [0, 1e-9, 0.3, 7, 1e12])
+def test_lines_rise_from_the_corner_and_stay_in_their_frame(most):
+    [line] = charts.lines("days", {"eaco": [(0, 0), (most, most)]}).lines
+    corner, (x, y) = line.points
+    assert corner == (charts.LEFT, charts.BOTTOM)
+    assert charts.LEFT <= x <= charts.RIGHT
+    assert charts.TOP <= y <= charts.BOTTOM
