@@ -6,14 +6,13 @@ Every submission waits for this module, so its dataclasses generate neither a `r
 import math
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
 
 from eaco_slurm.core.rules import Rules, within
 from eaco_slurm.errors import EacoError
-from eaco_slurm.text_files import decode
+from eaco_slurm.text_files import decode, parse_toml
 
 DEFAULT_PATH = "/etc/eaco/eaco.toml"
 T = TypeVar("T")
@@ -95,7 +94,7 @@ def load(path: str | None = None) -> Settings:
     file = named or DEFAULT_PATH
     try:
         with open(file, "rb") as opened:
-            return _build(Settings, _parse(decode(opened.read())), "")
+            return _build(Settings, parse_toml(decode(opened.read())), "")
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not named:
             return Settings()
@@ -104,17 +103,6 @@ def load(path: str | None = None) -> Settings:
         raise EacoError(f"{file} is not UTF-8 text; save it as that") from error
     except EacoError as error:
         raise EacoError(f"{file}: {error}") from error
-
-
-def _parse(text: str) -> dict[str, Any]:
-    # Text copied from a web page has spaces that do not break, and no setting wants one.
-    text = text.replace("\xa0", " ")
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise EacoError(f"{line.strip()[:60]!a} is not valid TOML: {error}") from error
 
 
 def _build(kind: type[T], table: Mapping[str, Any], prefix: str) -> T:

@@ -17,7 +17,8 @@ TITLE_LINES = 10  # the header is among this many lines, not counting empty ones
 GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")  # 1.234 and 1,234 are each a thousand somewhere
 DECIMAL = re.compile(r"(?<![^\s;|+\"])\d+([.,])\d+(?![^\s;|+\"%])")
 LARGEST_NUMBER = 1e12
-FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+YES = "1", "1.0", "true", "yes"
+NO = "0", "0.0", "false", "no"
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +68,9 @@ class Row:
         text = self.cells.get(column)
         if not text:
             return default
-        if text.lower() not in FLAGS:
+        if text.lower() not in YES + NO:
             raise self.error(f"{column} is {text!r}, but must be 1 or 0")
-        return FLAGS[text.lower()]
+        return text.lower() in YES
 
 
 def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
@@ -149,7 +150,7 @@ def read_rows(
                 continue
             named = {column: cell for column, cell in zip(header.columns, [*cells, ""], strict=False) if column}
             if any("\n" in cell for cell in named.values()):
-                raise EacoError(f"{where}: a quote is not closed on this line")
+                raise EacoError(f"{where}: a quote is not closed, or a value has a line break in it")
             if any(cells[width:]) or len(cells) < least_cells:
                 raise EacoError(f"{where}: {len(cells)} values where {width} are expected")
             yield Row(where, named, decimal_mark)

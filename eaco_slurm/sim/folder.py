@@ -2,7 +2,6 @@
 
 import math
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from eaco_slurm.errors import EacoError
 from eaco_slurm.sim.scenario import Arrival, Cluster, MeasuredSet, Scenario, Workload
 from eaco_slurm.table_files import Row, read_table
-from eaco_slurm.text_files import read_text
+from eaco_slurm.text_files import parse_toml, read_text
 
 BUILT_IN = Path(__file__).parent / "scenarios"
 DEFAULT = BUILT_IN / "paper-64"
@@ -49,9 +48,9 @@ def read_scenario(folder: Path) -> Scenario:
 def _read_cluster(path: Path) -> Cluster:
     text = read_text(path, errors="replace")  # only a comment can hold a letter that is not ASCII
     try:
-        table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise EacoError(f"{path} is not valid TOML: {error}") from error
+        table = parse_toml(text)
+    except EacoError as error:
+        raise EacoError(f"{path}: {error}") from error
     values: dict[str, Any] = {}
     for written, value in table.items():
         key = written.lower().replace("-", "_")

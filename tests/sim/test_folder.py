@@ -10,7 +10,7 @@ from eaco_slurm.sim.folder import read_scenario
 SITE_KEYS = "backfill = true\nboot_s = 300\nmin_clock_mhz = 855\nmax_clock_mhz = 1410\nclock_step_mhz = 15\n"
 SITE_JOBS = """\
 job,submit_s,user,name,gpus,time_limit_s,checkpoint_s,duration_s,workload,account,prints_progress,restartable
-1,0,ann,sweep,1,600,0,60,alexnet,lab,1,0
+1,0,ann,sweep,1,600,0,60,alexnet,lab,1.0,0
 2,5,bob,sweep,1,600,0,60,alexnet,other,FALSE,TRUE
 3,9,bob,sweep,1,600,0,60,alexnet,,,
 """
@@ -63,8 +63,8 @@ def test_optional_keys_and_columns_are_read(site):
         ("cluster.toml", "= 855", "= 1500", "line 9: min_clock_mhz is above max_clock_mhz"),
         ("cluster.toml", "= 15", "= 7.5", "line 11: clock_step_mhz must be a whole number"),
         ("cluster.toml", "max_clock_mhz = 1410", "", "the file ends without max_clock_mhz"),
-        ("jobs.csv", "lab,1,0", "lab,1,2", "line 2: restartable is '2', but must be 1 or 0"),
-        ("jobs.csv", "lab,1,0", "lab", "line 2: 10 values where 12 are expected"),
+        ("jobs.csv", "lab,1.0,0", "lab,1,2", "line 2: restartable is '2', but must be 1 or 0"),
+        ("jobs.csv", "lab,1.0,0", "lab", "line 2: 10 values where 12 are expected"),
         ("jobs.csv", "prints_progress", "account", "line 1: the header has account twice"),
     ],
 )
@@ -122,6 +122,12 @@ def test_a_malformed_scenario_is_refused_with_file_line_and_cause(file, old, new
     edit(small / file, old, new)
     with pytest.raises(EacoError, match=re.escape(message)):
         read_scenario(small)
+
+
+def test_a_cluster_file_pasted_from_a_web_page_reads_the_same(small):
+    before = read_scenario(small)
+    edit(small / "cluster.toml", " = ", "\xa0=\xa0")
+    assert read_scenario(small) == before
 
 
 def test_a_point_that_may_part_thousands_is_not_guessed_at(small):
