@@ -29,7 +29,8 @@ def gpus_text(status: dict[str, Any]) -> str:
 
 
 def _summary(gpus: list[dict[str, Any]]) -> str:
-    used, shared = (sum(len(gpu["jobs"]) >= least for gpu in gpus) for least in (1, 2))
+    used = sum(1 for gpu in gpus if gpu["jobs"])
+    shared = sum(1 for gpu in gpus if len(gpu["jobs"]) > 1)
     nodes = {gpu["node"]: gpu["awake"] for gpu in gpus}
     power_w = sum(gpu["power_w"] or 0 for gpu in gpus)
     awake = f"{sum(nodes.values())} of {counted(len(nodes), 'node')} awake"
@@ -38,12 +39,19 @@ def _summary(gpus: list[dict[str, Any]]) -> str:
 
 def _job(job: dict[str, Any]) -> str:
     who = f"{job['job']} {job['user']} {shortened(job['name'])}" if job["job"] else "another user's job"
-    facts = [job["role"], *[job["state"]] * (job["state"] != "running")]
+    facts = [job["role"]]
+    if job["state"] != "running":
+        facts.append(job["state"])
     if job["slack_s"] is not None:
         facts.append(f"slack {duration(job['slack_s'])}")
     return f"{who} ({', '.join(facts)})"
 
 
 def _remarks(gpu: dict[str, Any]) -> list[str]:
-    remark = "asleep" if not gpu["awake"] else gpu["trouble"] or ("" if gpu["fresh"] else "no fresh readings")
-    return [f"[{remark}]"] if remark else []
+    if not gpu["awake"]:
+        return ["[asleep]"]
+    if gpu["trouble"]:
+        return [f"[{gpu['trouble']}]"]
+    if not gpu["fresh"]:
+        return ["[no fresh readings]"]
+    return []

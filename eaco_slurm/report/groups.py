@@ -16,17 +16,18 @@ from eaco_slurm.report.text import number, table
 
 class Groups:
     def __init__(self, source: Source, by: str) -> None:
-        self._by, self._site = by, source.site
-        time = source.node_time()
-        nodes = time and Nodes(time, source.site)
+        self._by = by
+        self._site = source.site
+        node_time = source.node_time()
+        nodes = Nodes(node_time, source.site) if node_time else None
         self._saving = nodes.saving() if nodes else None
-        self._means: Mapping[Any, Mapping[Any, float]] = {}
+        self._mean_nodes: Mapping[Any, Mapping[Any, float]] = {}
         if by in totals.NAMES:
             self._sums = totals.by_name(source, by)
         else:
-            self._means = nodes.by_period(by).to_dict("index") if nodes else {}
+            self._mean_nodes = nodes.by_period(by).to_dict("index") if nodes else {}
             sums = totals.by_period(source.sums_by_time(), by)
-            self._sums = {name: sums.get(name, Sums()) for name in sorted({*sums, *self._means})}
+            self._sums = {name: sums.get(name, Sums()) for name in sorted({*sums, *self._mean_nodes})}
         self._total = totals.added(self._sums.values())
 
     def as_json(self) -> Iterator[bytes]:
@@ -47,25 +48,35 @@ class Groups:
         yield spreadsheet.header([self._by, *fields[1:]]) + spreadsheet.lines(columns)
 
     def as_table(self) -> Iterator[bytes]:
-        site, lines = self._site, [wording.NO_JOBS]
+        lines = [wording.NO_JOBS]
         if self._total.jobs:
-            header = [*table_header(self._by, site), *["NODES AWAKE"] * bool(self._means)]
-            rows = [[*table_row(name, sums, site), *self._awake(name)] for name, sums in self._sums.items()]
-            rows.append([*table_row("total", self._total, site), *[""] * bool(self._means)])
-            lines = [table(header, rows, right=header[1:]), "", *wording.sums(self._total, site)]
-            lines += [wording.PERIODS] * (self._by in totals.PERIODS)
+            lines = [self._table(), "", *wording.sums(self._total, self._site)]
+            if self._by in totals.PERIODS:
+                lines.append(wording.PERIODS)
         if self._saving:
-            lines += ["", wording.nodes(self._saving), *wording.saving(self._saving, site)]
+            lines += ["", wording.nodes(self._saving), *wording.saving(self._saving, self._site)]
         yield "\n".join([*lines, ""]).encode()
+
+    def _table(self) -> str:
+        header = table_header(self._by, self._site)
+        rows = [table_row(name, sums, self._site) for name, sums in self._sums.items()]
+        total = table_row("total", self._total, self._site)
+        if self._mean_nodes:
+            header = [*header, "NODES AWAKE"]
+            rows = [[*row, number(self._awake(name), "{:.1f}")] for row, name in zip(rows, self._sums, strict=True)]
+            total = [*total, ""]
+        return table(header, [*rows, total], right=header[1:])
 
     def _figures(self, name: str) -> dict[str, Any]:
         figures = {"name": name} | totals.figures(self._sums.get(name, Sums()), self._site)
-        means = self._means.get(name, {})
-        return figures | {f"{state}_nodes": means.get(state) for state in STATES if self._by in totals.PERIODS}
+        if self._by in totals.PERIODS:
+            means = self._mean_nodes.get(name, {})
+            figures |= {f"{state}_nodes": means.get(state) for state in STATES}
+        return figures
 
-    def _awake(self, name: str) -> list[str]:
-        means = self._means.get(name)
-        return [number(means["busy"] + means["idle"] if means else None, "{:.1f}")] * bool(self._means)
+    def _awake(self, period: str) -> float | None:
+        means = self._mean_nodes.get(period)
+        return means["busy"] + means["idle"] if means else None
 
 
 def table_header(by: str, site: Site) -> Sequence[str]:

@@ -15,15 +15,19 @@ _FIELDS = Job.__struct_fields__
 
 
 def as_json(source: Source) -> Iterator[bytes]:
-    site, encoder, sums, opening = source.site, msgspec.json.Encoder(), [], b'{"jobs": [\n'
+    site = source.site
+    encoder = msgspec.json.Encoder()
+    sums: list[Sums] = []
+    opening = b'{"jobs": [\n'
     for page in source.pages():
         for jobs in _batches(page):
-            sums.append(totals.of_jobs(jobs))
             lines = encoder.encode_lines([_priced(job, site) for job in jobs])
-            yield opening + lines[:-1].replace(b"\n", b",\n")
-            opening = b",\n"
+            before = b",\n" if sums else opening
+            yield before + lines.removesuffix(b"\n").replace(b"\n", b",\n")
+            sums.append(totals.of_jobs(jobs))
     rest = encoder.encode({"total": totals.figures(totals.added(sums), site), "site": site})
-    yield (b"\n" if opening == b",\n" else opening) + b"], " + rest[1:] + b"\n"
+    before = b"\n" if sums else opening
+    yield before + b"], " + rest.removeprefix(b"{") + b"\n"
 
 
 def as_csv(source: Source) -> Iterator[bytes]:
@@ -35,9 +39,12 @@ def as_csv(source: Source) -> Iterator[bytes]:
 
 
 def as_table(source: Source) -> Iterator[bytes]:
-    site, sums, marks = source.site, [], set()
+    site = source.site
+    sums = []
+    marks = set()
     header = table_header(site)
-    columns, rows = Columns(header, right=header[4:-1]), [header]
+    columns = Columns(header, right=header[4:-1])
+    rows = [header]
     for page in source.pages():
         for jobs in _batches(page):
             sums.append(totals.of_jobs(jobs))
@@ -51,13 +58,16 @@ def as_table(source: Source) -> Iterator[bytes]:
             rows.append(_total_row(total, site))
         yield (columns.lines(rows) + "\n").encode()
         rows = []
-    over = [f"! {wording.budgets(total, site)}"] * bool(total.over_budget_jobs)
-    yield "\n".join(["", *table_notes(marks, site), *over, *wording.prices(site), ""]).encode()
+    notes = table_notes(marks, site)
+    if total.over_budget_jobs:
+        notes.append(f"! {wording.budgets(total, site)}")
+    yield "\n".join(["", *notes, *wording.prices(site), ""]).encode()
 
 
 def table_header(site: Site) -> Sequence[str]:
-    figures = ("GPUS", "RUNTIME", "SLOWDOWN", "BUDGET", "GPU Wh", "NODE Wh", *(r.title for r in wording.rates(site)))
-    return "JOB", "USER", "NAME", "STATE", *figures, "SHARED WITH"
+    figures = "GPUS", "RUNTIME", "SLOWDOWN", "BUDGET", "GPU Wh", "NODE Wh"
+    prices = [rate.title for rate in wording.rates(site)]
+    return "JOB", "USER", "NAME", "STATE", *figures, *prices, "SHARED WITH"
 
 
 def table_rows(jobs: Sequence[Job], site: Site) -> list[Sequence[str]]:
@@ -70,12 +80,15 @@ def marks_of(jobs: Sequence[Job]) -> set[str]:
 
 
 def table_notes(marks: set[str], site: Site) -> list[str]:
-    return [
+    notes = [
         "GPU Wh is measured: the job's share of the energy counters of its nodes' GPUs, the idle ones too.",
         f"NODE Wh adds an estimate: its share of {site.node_base_w:g} W for the rest of each node.",
-        *["~ partly estimated: a GPU had no counter, or an agent was away."] * ("~" in marks),
-        *["> no agent measured a part of the run."] * (">" in marks),
     ]
+    if "~" in marks:
+        notes.append("~ partly estimated: a GPU had no counter, or an agent was away.")
+    if ">" in marks:
+        notes.append("> no agent measured a part of the run.")
+    return notes
 
 
 def _batches(page: Page) -> Iterator[Sequence[Job]]:
@@ -89,28 +102,37 @@ def _csv_lines(jobs: Sequence[Job], rates: Sequence[wording.Rate]) -> bytes:
 
 
 def _priced(job: Job, site: Site) -> dict[str, Any]:
-    values, energy_j = as_object(job), job.node_energy_j
-    values["cost"], values["co2_kg"] = (
-        (None, None) if energy_j is None else (site.cost(energy_j), site.co2_kg(energy_j))
-    )
+    values = as_object(job)
+    if job.node_energy_j is None:
+        values["cost"] = None
+        values["co2_kg"] = None
+    else:
+        values["cost"] = site.cost(job.node_energy_j)
+        values["co2_kg"] = site.co2_kg(job.node_energy_j)
     return values
 
 
 def _mark(job: Job) -> str:
-    return ">" if job.incomplete else "~" if job.estimated else ""
+    if job.incomplete:
+        return ">"
+    return "~" if job.estimated else ""
 
 
 def _row(job: Job, factors: Sequence[float]) -> Sequence[str]:
     slowdown = f"{job.slowdown:.2f}" if job.slowdown and (job.shared_s or job.over_budget) else UNKNOWN
-    budget = UNKNOWN if job.budget_s is None else "!" * job.over_budget + duration(job.budget_s)
+    budget = UNKNOWN
+    if job.budget_s is not None:
+        budget = "!" + duration(job.budget_s) if job.over_budget else duration(job.budget_s)
     row = [job.job, job.user, shortened(job.tag or job.name), job.state, str(job.gpus), duration(job.runtime_s)]
     row += slowdown, budget
     if job.node_energy_j is None or job.base_energy_j is None:
         row += [UNKNOWN] * (2 + len(factors))
     else:
         row += _energy(job.node_energy_j, job.base_energy_j, factors, _mark(job))
-    company = job.shared_with and shortened(" ".join(sorted(job.shared_with.split())), 40)
-    row.append(company or ("another user's job" if job.shared_s else ""))
+    if job.shared_with:
+        row.append(shortened(" ".join(sorted(job.shared_with.split())), width=40))
+    else:
+        row.append("another user's job" if job.shared_s else "")
     return tuple(row)  # which the garbage collector soon stops visiting
 
 

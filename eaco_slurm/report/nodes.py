@@ -43,8 +43,11 @@ class Saving:
 
 class Nodes:
     def __init__(self, time: NodeTime, site: Site) -> None:
-        self._time, self._site = time, site
-        hours = range(int(time.since_s // HOUR_S), math.ceil(time.until_s / HOUR_S) * (time.since_s < time.until_s))
+        self._time = time
+        self._site = site
+        hours = range(0)
+        if time.since_s < time.until_s:
+            hours = range(int(time.since_s // HOUR_S), math.ceil(time.until_s / HOUR_S))
         self._starts_s = pd.Index([hour * HOUR_S for hour in hours], dtype=int).to_series()
         self._hours = self._with_states(self._booked_hours())
 
@@ -56,11 +59,9 @@ class Nodes:
 
     def saving(self) -> Saving | None:
         """None if no node was heard."""
-        total, time, site = (
-            {str(name): float(value) for name, value in self._hours.sum().items()},
-            self._time,
-            self._site,
-        )
+        time = self._time
+        site = self._site
+        total = {str(name): float(value) for name, value in self._hours.sum().items()}
         if total["awake_s"] <= 0:
             return None
         busy_gpu_s = sum(node.busy_s * node.gpus for node in time.nodes)
@@ -70,9 +71,21 @@ class Nodes:
         static_w = site.node_base_w + total["idle_energy_j"] / total["awake_s"]
         saved_j = credited_s * static_w
         return Saving(
-            *(time.since_s, time.until_s, total["busy_s"], total["idle_s"], total["asleep_s"], total["silent_s"]),
-            *(total["gpu_energy_j"], site.node_base_w * total["awake_s"], baseline_s, freed_s, credited_s, static_w),
-            *(saved_j, site.cost(saved_j), site.co2_kg(saved_j)),
+            since_s=time.since_s,
+            until_s=time.until_s,
+            busy_s=total["busy_s"],
+            idle_s=total["idle_s"],
+            asleep_s=total["asleep_s"],
+            silent_s=total["silent_s"],
+            measured_energy_j=total["gpu_energy_j"],
+            estimated_energy_j=site.node_base_w * total["awake_s"],
+            baseline_s=baseline_s,
+            freed_s=freed_s,
+            credited_s=credited_s,
+            static_w=static_w,
+            saved_energy_j=saved_j,
+            saved_cost=site.cost(saved_j),
+            saved_co2_kg=site.co2_kg(saved_j),
         )
 
     def _booked_hours(self) -> pd.DataFrame:
@@ -90,8 +103,10 @@ class Nodes:
         present_s = silent_s = counted_s = self._starts_s * 0.0
         for node in self._time.nodes:
             known_s, unheard_s = self._times_of(node)
-            present_s, silent_s = present_s + known_s, silent_s + unheard_s
-            counted_s = counted_s + known_s * node.has_counter
+            present_s = present_s + known_s
+            silent_s = silent_s + unheard_s
+            if node.has_counter:
+                counted_s = counted_s + known_s
         # An agent that comes back books its gap by the counters. A gap that stays means that they were reset.
         gaps_s = (present_s - hours["awake_s"]).clip(lower=0)
         asleep_s = (counted_s - hours["awake_s"]).clip(lower=0)
@@ -104,9 +119,13 @@ class Nodes:
         end_s = max(until_s, node.last_s) if node.awake is False else node.last_s
         is_silent = node.awake and until_s - node.last_s > QUIET_S
         # It may have been added at any time in its first hour.
-        return self._overlap(node.first_s + HOUR_S, end_s), self._overlap(node.last_s, until_s if is_silent else 0)
+        known_s = self._overlap(node.first_s + HOUR_S, end_s)
+        unheard_s = self._overlap(node.last_s, until_s if is_silent else 0)
+        return known_s, unheard_s
 
     def _overlap(self, start_s: float, end_s: float) -> "pd.Series[float]":
-        starts_s, end_s = self._starts_s.to_numpy(float), min(end_s, self._time.until_s)
+        """The seconds of each hour that lie between the two."""
+        starts_s = self._starts_s.to_numpy(float)
+        end_s = min(end_s, self._time.until_s)
         seconds = (starts_s + HOUR_S).clip(max=end_s) - starts_s.clip(min=start_s)
         return pd.Series(seconds.clip(min=0), self._starts_s.index)

@@ -60,7 +60,8 @@ class Source:
     def _get(self, route: str, kind: type[T], **more: object) -> T:
         chosen = {"user": self.user, "account": self.account, "since_s": self.since_s, "until_s": self.until_s}
         named = {**chosen, "over_budget": 1 if self.over_budget else None, **more}
-        query = [*(pair for pair in named.items() if pair[1] is not None), *(("job", job) for job in self.jobs)]
+        query = [(name, value) for name, value in named.items() if value is not None]
+        query += [("job", job) for job in self.jobs]
         target = f"/v1/{route}?{urlencode(query, errors='replace')}".removesuffix("?")
         try:
             return msgspec.json.decode(client.fetch(self.daemon, target, timeout_s=TIMEOUT_S), type=kind)

@@ -9,7 +9,7 @@ from eaco_slurm.report.text import counted, duration, energy, moment, printable,
 
 Fields = Mapping[str, Any]
 MAX_LISTED = 12
-_DEEDS = {
+_ACTION_WORDS = {
     "pin": "Placed",
     "would pin": "Would have been placed",
     "wait": "Kept waiting",
@@ -37,15 +37,16 @@ def story_text(story: Fields) -> str:
     }
     lines = list(_opening(story))
     for title, section in sections.items():
-        lines += ["", title, *(f"  {line}" for line in section)] if section else []
+        if section:
+            lines += ["", title, *(f"  {line}" for line in section)]
     return "\n".join(map(printable, lines))
 
 
 def _opening(story: Fields) -> Iterator[str]:
     job, record, tasks = story["job"], story["record"], story["tasks"]
     if record:
-        name, state = shortened(record["tag"] or record["name"], 60), record["state"]
-        yield f"Job {job} ({name}) of {record['user']}: {state}, {counted(record['gpus'], 'GPU')}."
+        name = shortened(record["tag"] or record["name"], width=60)
+        yield f"Job {job} ({name}) of {record['user']}: {record['state']}, {counted(record['gpus'], 'GPU')}."
         if record["max_slowdown"] is None:
             yield "It did not come through eaco-sbatch, so EaCO only measured it."
     elif tasks:
@@ -53,8 +54,10 @@ def _opening(story: Fields) -> Iterator[str]:
         yield f"For the story of one: eaco explain {tasks[0]}"
     else:
         yield f"Job {job} has not started."
-    if story["waits_for"]:
-        yield f"It waits{'' if story['waits_for'] == 'None' else ' for ' + story['waits_for']}."
+    if story["waits_for"] == "None":  # Slurm's word for no reason
+        yield "It waits."
+    elif story["waits_for"]:
+        yield f"It waits for {story['waits_for']}."
 
 
 def _predicted(decisions: Sequence[Fields]) -> Iterator[str]:
@@ -80,13 +83,13 @@ def _predicted(decisions: Sequence[Fields]) -> Iterator[str]:
 def _decided(job: str, decisions: Sequence[Fields]) -> Iterator[str]:
     for _, same in groupby(decisions, lambda one: (one["action"], one["reason"], one.get("gpus"))):
         first, *again = same
-        deed = _DEEDS.get(first["action"], first["action"].capitalize())
+        words = _ACTION_WORDS.get(first["action"], first["action"].capitalize())
         where = f" on {_listed(first['gpus'])}" if first.get("gpus") else ""
         where += f" beside {_listed(first['hosts'])}" if first.get("hosts") else ""
         whose = " (with its array)" if first["job"] != job else ""
         repeats = f" ({len(again) + 1} times)" if again else ""
         when = moment(first["time_s"], "%Y-%m-%d %H:%M:%S")
-        yield f"{when}  {deed}{where}{whose}: {first['reason']}{repeats}."
+        yield f"{when}  {words}{where}{whose}: {first['reason']}{repeats}."
         for refusal in first.get("refused", ()):
             yield f"{'':{len(when)}}    not {_listed(refusal['gpus'])}: {refusal['reason']}"
 
@@ -100,8 +103,8 @@ def _observed(record: Fields) -> Iterator[str]:
     if not record["shared_s"]:
         yield "It had its GPUs to itself."
         return
-    company = _listed(record["shared_with"]) or "another user's job"
-    yield f"It shared for {duration(record['shared_s'])}, with {company}."
+    others = _listed(record["shared_with"]) or "another user's job"
+    yield f"It shared for {duration(record['shared_s'])}, with {others}."
     if record["slowdown"]:
         predicted = record["predicted_slowdown"] or 1
         expected = f"; in company, {predicted:.2f} was predicted" if predicted > 1 else ""
@@ -120,10 +123,8 @@ def _energy(record: Fields) -> Iterator[str]:
     if record["node_energy_j"] is None:
         yield "No agent measured its energy."
         return
-    gpus_j, how = (
-        record["gpu_energy_j"] + record["idle_energy_j"],
-        "partly estimated" if record["estimated"] else "measured",
-    )
+    gpus_j = record["gpu_energy_j"] + record["idle_energy_j"]
+    how = "partly estimated" if record["estimated"] else "measured"
     yield f"Energy: {energy(gpus_j)} on the GPUs ({how}), {energy(record['base_energy_j'])} for the rest (estimated)."
     if record["incomplete"]:
         yield "No agent measured a part of the run."
@@ -131,10 +132,10 @@ def _energy(record: Fields) -> Iterator[str]:
 
 def _undone(decisions: Sequence[Fields]) -> list[str]:
     lines = []
-    for action, deed in _UNDOING.items():
+    for action, words in _UNDOING.items():
         if reasons := [decision["reason"] for decision in decisions if decision["action"] == action]:
             how_often = "once" if len(reasons) == 1 else f"{len(reasons)} times, lastly"
-            lines.append(f"{deed.capitalize()} {how_often}: {reasons[-1]}.")
+            lines.append(f"{words.capitalize()} {how_often}: {reasons[-1]}.")
     return lines or ["Nothing."]
 
 

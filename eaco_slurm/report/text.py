@@ -1,5 +1,6 @@
 """Plain tables and quantities for a terminal."""
 
+import math
 import time
 from collections.abc import Container, Iterable, Sequence
 from itertools import chain
@@ -15,7 +16,8 @@ class Columns:
         self._widths = [0] * len(header)
 
     def lines(self, rows: Sequence[Sequence[str]]) -> str:
-        cells, count = list(chain.from_iterable(rows)), len(self._widths)
+        cells = list(chain.from_iterable(rows))
+        count = len(self._widths)
         if not "".join(cells).isprintable():
             return self.lines([[printable(cell) for cell in row] for row in rows])
         lengths = list(map(len, cells))
@@ -30,7 +32,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Container
 
 def printable(text: str) -> str:
     """A job's name may hold line breaks and a terminal's escape codes."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def shortened(text: str, width: int = 24) -> str:
@@ -38,21 +42,29 @@ def shortened(text: str, width: int = 24) -> str:
 
 
 def number(value: float | None, layout: str) -> str:
-    return UNKNOWN if value is None or value != value else layout.format(value)
+    return UNKNOWN if value is None or math.isnan(value) else layout.format(value)
 
 
 def amount(value: float) -> str:
     """About three digits, and never an exponent."""
-    return f"{value:,.0f}" if abs(value) >= 100 or not value else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+    if abs(value) >= 100 or value == 0:
+        return f"{value:,.0f}"
+    if abs(value) >= 10:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def energy_unit(energy_j: float) -> tuple[str, float]:
     """The unit that suits this much, and its joules."""
-    return ("MWh", 3.6e9) if energy_j >= 3.6e12 else ("kWh", 3.6e6) if energy_j >= 3.6e6 else ("Wh", 3600)
+    if energy_j >= 3.6e12:
+        return "MWh", 3.6e9
+    if energy_j >= 3.6e6:
+        return "kWh", 3.6e6
+    return "Wh", 3600
 
 
 def energy(energy_j: float) -> str:

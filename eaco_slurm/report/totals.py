@@ -41,7 +41,8 @@ def of_jobs(jobs: Sequence[Job]) -> Sums:
 
 def figures(sums: Sums, site: Site) -> dict[str, Any]:
     values = structs.asdict(sums)
-    runtime_s, solo_s = values.pop("shared_runtime_s"), values.pop("shared_solo_s")
+    runtime_s = values.pop("shared_runtime_s")
+    solo_s = values.pop("shared_solo_s")
     energy_j = sums.gpu_energy_j + sums.idle_energy_j + sums.base_energy_j
     return values | {
         "estimated_energy_j": max(energy_j - sums.measured_energy_j, 0.0),

@@ -11,7 +11,9 @@ import click
 from eaco_slurm.errors import EacoError
 from eaco_slurm.report.text import moment, printable
 
-_HOME, _CLEAR_LINE, _CLEAR_REST = "\x1b[H", "\x1b[K", "\x1b[J"
+_HOME = "\x1b[H"
+_CLEAR_LINE = "\x1b[K"
+_CLEAR_REST = "\x1b[J"
 
 
 def watch(frame: Callable[[], str], interval_s: float) -> None:

@@ -21,15 +21,21 @@ class Rate(NamedTuple):
 
 def rates(site: Site) -> list[Rate]:
     """Those that the site has set."""
-    currency, cost, co2_kg = printable(site.currency), site.cost(1), site.co2_kg(1)
-    found = [] if cost is None else [Rate("cost", f"COST {currency}".strip(), currency, cost)]
-    return found + ([] if co2_kg is None else [Rate("co2_kg", "CO2 kg", "kg of CO2", co2_kg)])
+    found = []
+    if (cost := site.cost(1)) is not None:
+        currency = printable(site.currency)
+        found.append(Rate("cost", f"COST {currency}".strip(), currency, cost))
+    if (co2_kg := site.co2_kg(1)) is not None:
+        found.append(Rate("co2_kg", "CO2 kg", "kg of CO2", co2_kg))
+    return found
 
 
 def prices(site: Site) -> list[str]:
     units = ((site.price_per_kwh, printable(site.currency)), (site.co2_g_per_kwh, "g of CO2"))
-    said = [f"{rate:g} {unit}".strip() for rate, unit in units if rate is not None]
-    return [f"The site's rates, on measured and estimated energy: {' and '.join(said)} per kWh."] * bool(said)
+    known = [f"{rate:g} {unit}".strip() for rate, unit in units if rate is not None]
+    if not known:
+        return []
+    return [f"The site's rates, on measured and estimated energy: {' and '.join(known)} per kWh."]
 
 
 def budgets(total: Sums, site: Site) -> str:
@@ -37,15 +43,16 @@ def budgets(total: Sums, site: Site) -> str:
 
 
 def sums(total: Sums, site: Site) -> list[str]:
-    unmetered = f"No agent measured a part of the run of {counted(total.incomplete_jobs, 'job')}; that is left out."
-    return [
+    lines = [
         "Measured: the jobs' shares of the energy counters of their nodes' GPUs, the idle ones too.",
         f"Estimated: their shares of {site.node_base_w:g} W for the rest of each node, and the GPUs of jobs"
         " for which a counter or an agent was missing.",
-        *[unmetered] * bool(total.incomplete_jobs),
-        f"Slowdown is that of the jobs that shared. {budgets(total, site)}",
-        *prices(site),
     ]
+    if total.incomplete_jobs:
+        jobs = counted(total.incomplete_jobs, "job")
+        lines.append(f"No agent measured a part of the run of {jobs}; that is left out.")
+    lines.append(f"Slowdown is that of the jobs that shared. {budgets(total, site)}")
+    return lines + prices(site)
 
 
 def nodes(of: "Saving") -> str:
