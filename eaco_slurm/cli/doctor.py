@@ -21,9 +21,9 @@ def doctor(ctx: click.Context, as_json: bool) -> None:
       eaco doctor
       eaco doctor --json | jq '.checks[] | select(.fix)'
     """
-    from eaco_slurm.setup.doctor import checkup
+    from eaco_slurm.setup.doctor import checkup, output
     from eaco_slurm.setup.doctor.site import Site
 
     results = checkup.run(Site(settings.load()))
-    click.echo(json.dumps(checkup.to_document(results), indent=2) if as_json else checkup.to_text(results))
-    ctx.exit(1 if checkup.count(results, "failure") else 0)
+    click.echo(json.dumps(output.to_document(results), indent=2) if as_json else output.to_text(results))
+    ctx.exit(1 if output.count(results, "failure") else 0)

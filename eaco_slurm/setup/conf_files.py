@@ -10,7 +10,7 @@ from eaco_slurm import text_files
 from eaco_slurm.errors import EacoError
 
 USUAL_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
-PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S*))')
+PAIR = re.compile(r'\s*(?P<key>[\w.]+)\s*[-*+/]?=\s*(?:"(?P<quoted>[^"]*)"(?!\S)|(?P<bare>\S*))')
 _COMMENT = re.compile(r"((?:[^\\#]|\\.?)*)(.*)")
 _INCLUDE = re.compile(r"\s*include\s+(\S+)\s*", re.IGNORECASE)
 
@@ -27,7 +27,7 @@ class Line:
     @property
     def values(self) -> dict[str, str]:
         """By key in lower case, since Slurm takes any."""
-        return {pair[1].lower(): pair[2] or pair[3] or "" for pair in PAIR.finditer(self.text)}
+        return {pair["key"].lower(): pair["quoted"] or pair["bare"] or "" for pair in PAIR.finditer(self.text)}
 
     @property
     def kind(self) -> str:
@@ -110,14 +110,23 @@ def _add(conf: Conf, path: Path, parents: tuple[Path, ...]) -> None:
 
 
 def _lines(path: Path, text: str) -> Iterator[Line]:
-    start, joined, comments = 0, "", ""
+    start = 0
+    joined = comments = ""
     for number, physical in enumerate([*text.split("\n"), ""]):
         comment = _COMMENT.sub(r"\2", physical, count=1)
         joined += physical.removesuffix(comment).rstrip()
-        comments += f" {comment}" if comment else ""
-        if (len(joined) - len(joined.rstrip("\\"))) % 2:
-            joined = joined[:-1]
+        if comment:
+            comments += f" {comment}"
+        if _is_continued(joined):
+            joined = joined.removesuffix("\\")
             continue
         if joined.strip():
             yield Line(path, range(start, number + 1), joined, comments)
-        start, joined, comments = number + 1, "", ""
+        start = number + 1
+        joined = comments = ""
+
+
+def _is_continued(text: str) -> bool:
+    """Whether it ends in a backslash that no other escapes."""
+    backslashes = len(text) - len(text.rstrip("\\"))
+    return backslashes % 2 == 1

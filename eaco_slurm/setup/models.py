@@ -16,7 +16,8 @@ def of_product(name: str) -> str:
     for place, word in enumerate(words):
         if not word.isalpha():
             suffixes = [later for later in words[place + 1 :] if later in ("ti", "super", "ada")]
-            return "".join([*(words[:place] if word.isdigit() else []), word, *suffixes])
+            series = words[:place] if word.isdigit() else []
+            return "".join([*series, word, *suffixes])
     return "".join(words)
 
 
@@ -36,8 +37,11 @@ def split_model(listing: str) -> str | None:
     """The model, if the node's `Gres` gives each GPU a type of its own, from MODEL_0 up."""
     types = gpu_types(listing)
     first = gres.device_type(types[0]) if types else None
-    count = gres.count(listing, "gpu")
-    return first[0] if first and set(types) == {f"{first[0]}_{slot}" for slot in range(count)} else None
+    if not first:
+        return None
+    model, _ = first
+    expected = {f"{model}_{slot}" for slot in range(gres.count(listing, "gpu"))}
+    return model if set(types) == expected else None
 
 
 def named_in(tres: str, models: Iterable[str]) -> list[str]:

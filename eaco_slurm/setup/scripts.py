@@ -43,8 +43,8 @@ def with_models(lua: str, models: list[str]) -> str | None:
     ours = _from_eaco_on(lua)
     if not (found := list(MODELS.finditer(ours))):
         return None
-    start, end = found[-1].end(1), found[-1].end()
-    return lua.removesuffix(ours) + ours[:start] + lua_list(models) + ours[end:]
+    last = found[-1]
+    return lua.removesuffix(ours) + ours[: last.end(1)] + lua_list(models) + ours[last.end() :]
 
 
 def lease_s_in(lua: str) -> float | None:

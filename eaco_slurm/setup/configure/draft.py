@@ -27,16 +27,23 @@ class Draft:
             return
         text = self._changed.get(line, line.text)
         written = f'"{value}"' if " " in value else value
-        if pairs := [pair for pair in PAIR.finditer(text) if pair[1].lower() == key.lower()]:
-            start, end = pairs[-1].span(3 if pairs[-1][2] is None else 2)
-            text = text[:start] + (written if pairs[-1][2] is None else value) + text[end:]
+        pairs = [pair for pair in PAIR.finditer(text) if pair["key"].lower() == key.lower()]
+        if pairs:
+            last = pairs[-1]
+            if last["quoted"] is None:
+                text = text[: last.start("bare")] + written + text[last.end("bare") :]
+            else:
+                text = text[: last.start("quoted")] + value + text[last.end("quoted") :]
+        elif key == "NodeName":
+            text = f"{key}={written} {text.strip()}"
         else:
-            text = f"{key}={written} {text.strip()}" if key == "NodeName" else f"{text} {key}={written}"
+            text = f"{text} {key}={written}"
         self._changed[line] = text
 
     def include(self, key: str, *wanted: str) -> None:
         """Have a list that holds for the whole cluster contain these items."""
-        lines, present = self.conf.setting(key), items(self.conf.get(key))
+        lines = self.conf.setting(key)
+        present = items(self.conf.get(key))
         missing = [item for item in wanted if item.lower() not in map(str.lower, present)]
         if missing and lines:
             self.put(lines[-1], key, ",".join([*present, *missing]))

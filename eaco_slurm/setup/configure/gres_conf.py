@@ -42,7 +42,9 @@ def _lines(group: Group, layout: topology.Layout, before: list[Line]) -> Iterato
     own_flags = (line.values.get("flags") for line in before if line.values.get("name", "").lower() == "gpu")
     # With no flag, Slurm would also set the variables of AMD's and Intel's GPUs, which AutoDetect had left out.
     flags = next(filter(None, own_flags), "nvidia_gpu_env" if detected else "")
-    start = f"NodeName={group.hostlist}" + " AutoDetect=off" * detected
+    start = f"NodeName={group.hostlist}"
+    if detected:
+        start += " AutoDetect=off"
     for card in group.cards:
         known = {"Cores": topology.cores(card, layout), "Links": topology.links(card, group.cards), "Flags": flags}
         extras = "".join(f" {key}={value}" for key, value in known.items() if value)

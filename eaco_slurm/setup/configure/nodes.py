@@ -58,7 +58,8 @@ def split(draft: Draft, group: Group) -> None:
 
 def split_models(conf: Conf, group: Group) -> list[str]:
     """Of these nodes, and of those that were set up before."""
-    return sorted({group.model, *filter(None, (models.split_model(listing) for _, listing in _others(conf, group)))})
+    earlier = {model for _, listing in _others(conf, group) if (model := models.split_model(listing))}
+    return sorted({group.model, *earlier})
 
 
 def other_gpu_nodes(conf: Conf, group: Group) -> set[str]:
@@ -85,8 +86,12 @@ def _check_cards(cards: Sequence[Card]) -> None:
 
 def _model(listing: str, card: Card) -> str:
     """The site's own name for it, so that its users' scripts go on working."""
+    if model := models.split_model(listing):
+        return model
     types = models.gpu_types(listing)
-    return models.split_model(listing) or (types[0] if len(types) == 1 else "") or models.of_product(card.name)
+    if len(types) == 1 and types[0]:
+        return types[0]
+    return models.of_product(card.name)
 
 
 def _others(conf: Conf, group: Group) -> Iterator[tuple[str, str]]:

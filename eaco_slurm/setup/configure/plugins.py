@@ -68,7 +68,8 @@ def _plugin(name: str, before: str | None, models: list[str], lease_s: float) ->
     if before is None:
         return block
     block += "".join(_CHAIN.format(slurms=slurms, ours=ours) for slurms, ours in _HOOKS[name].items())
-    end = last.start() if (last := _LAST_RETURN.search(before)) else len(before)
+    last_return = _LAST_RETURN.search(before)
+    end = last_return.start() if last_return else len(before)
     parts = before[:end].rstrip("\n"), "-- EaCO sees what the functions above accept.\n" + block, before[end:]
     return "\n\n".join(part.rstrip("\n") for part in parts if part) + "\n"
 

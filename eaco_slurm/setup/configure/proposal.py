@@ -18,7 +18,8 @@ def propose(
 ) -> Plan:
     """`daemon` is None at a site that has no settings yet."""
     group = nodes.find(conf, node, cards, model)
-    slurm, gres = Draft(conf), Draft(conf_files.read_beside(conf.path, "gres.conf"))
+    slurm = Draft(conf)
+    gres = Draft(conf_files.read_beside(conf.path, "gres.conf"))
     summary = f"{group.hostlist}: {len(cards)} x {cards[0].name}, known to Slurm as {group.model}"
     plan = Plan(summary, conf.path.parent)
 
@@ -27,9 +28,12 @@ def propose(
     gres_conf.describe_gpus(gres, group, nodes.other_gpu_nodes(conf, group), layout)
     plugins.add_plugins(plan, slurm, nodes.split_models(conf, group), (daemon or Daemon()).lease_s)
     plugins.add_scripts(plan, slurm)
-    plan.steps += [*nodes.steps(conf, group), *accounting.count_shards(slurm, group.model), *advice.steps(conf, group)]
+    plan.steps += nodes.steps(conf, group)
+    plan.steps += accounting.count_shards(slurm, group.model)
+    plan.steps += advice.steps(conf, group)
 
-    own = [*([] if daemon else services.first_settings(conf)), *services.units(conf), *plugins.shipped()]
+    first_settings = [] if daemon else list(services.first_settings(conf))
+    own = [*first_settings, *services.units(conf), *plugins.shipped()]
     plan.files = [*slurm.files(), *gres.files(), *plan.files, *map(_against_installed, own)]
     return plan
 

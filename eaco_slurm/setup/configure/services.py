@@ -31,7 +31,8 @@ _OPTIONS = "# Empty the value to let the daemon place jobs.\nDAEMON_OPTIONS=--ob
 def first_settings(conf: Conf) -> Iterator[File]:
     """For a site that has none yet. It starts by observing."""
     hosts = [line.values["slurmctldhost"] for line in conf.setting("SlurmctldHost")]
-    name, _, address = (hosts[0].split(",")[0] if hosts else conf.get("ControlMachine", "localhost")).partition("(")
+    controller = hosts[0].split(",")[0] if hosts else conf.get("ControlMachine", "localhost")
+    name, _, address = controller.partition("(")
     text = _SETTINGS.format(host=address.rstrip(")") or name, energy=settings.Energy())
     yield File(Path(settings.DEFAULT_PATH), text)
     yield File(scripts.FOLDER / "daemon.env", _OPTIONS)

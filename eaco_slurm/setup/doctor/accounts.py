@@ -70,10 +70,16 @@ def _holders(site: Site, resource: str, is_wanted: Callable[[str], bool]) -> str
         for limit, value in record.items()
         if "TRES" in limit and is_wanted(limit) and amount.search(value)
     ]
-    more = [f"and {len(found) - MAX_NAMED} more"] * (len(found) > MAX_NAMED)
-    return ", ".join(found[:MAX_NAMED] + more)
+    if len(found) > MAX_NAMED:
+        found[MAX_NAMED:] = [f"and {len(found) - MAX_NAMED} more"]
+    return ", ".join(found)
 
 
 def _holder(record: dict[str, str]) -> str:
-    qos, user = (record.get(key, "").partition("(")[0] for key in ("QOS", "UserName"))
-    return f"QOS {qos}" if qos else f"{user} in " * bool(user) + f"account {record.get('Account')}"
+    """Slurm writes a name with its id, as in normal(1)."""
+    if qos := record.get("QOS", "").partition("(")[0]:
+        return f"QOS {qos}"
+    account = f"account {record.get('Account')}"
+    if user := record.get("UserName", "").partition("(")[0]:
+        return f"{user} in {account}"
+    return account

@@ -1,12 +1,8 @@
-"""Runs every check, and words the result."""
+"""Runs every check."""
 
-import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
-from typing import Any
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.report.text import printable
 from eaco_slurm.setup.doctor import accounts, order, plugins, rights, scheduler, services
 from eaco_slurm.setup.doctor.findings import Finding, failure
 from eaco_slurm.setup.doctor.site import Site
@@ -39,8 +35,6 @@ CHECKS: dict[str, Check] = {
     "requeue": scheduler.requeue,
     "power_saving": scheduler.power_saving,
 }
-HEADINGS = {"ok": "Passed", "skipped": "Not checked here", "warning": "Warnings", "failure": "Failures"}
-WIDTH = 100
 
 
 def run(site: Site) -> Results:
@@ -55,28 +49,3 @@ def run(site: Site) -> Results:
         remarks = [finding for finding in findings if finding.result != "ok"]
         results += [(name, finding) for finding in remarks or findings]
     return results
-
-
-def count(results: Results, result: str) -> int:
-    return sum(finding.result == result for _, finding in results)
-
-
-def to_document(results: Results) -> dict[str, Any]:
-    checks = [{"check": name, **asdict(finding)} for name, finding in results]
-    return {"failures": count(results, "failure"), "warnings": count(results, "warning"), "checks": checks}
-
-
-def to_text(results: Results) -> str:
-    blocks = []
-    for result, heading in HEADINGS.items():
-        if lines := [line for name, finding in results if finding.result == result for line in _lines(name, finding)]:
-            blocks.append("\n".join([heading, *lines]))
-    return "\n\n".join([*blocks, f"Failures: {count(results, 'failure')}. Warnings: {count(results, 'warning')}."])
-
-
-def _lines(name: str, finding: Finding) -> Iterator[str]:
-    indent = " " * (max(map(len, CHECKS)) + 4)
-    paragraphs = {f"  {name}".ljust(len(indent)): finding.message, indent: finding.fix and f"Fix: {finding.fix}"}
-    for first, words in paragraphs.items():
-        wrapper = textwrap.TextWrapper(WIDTH, first, indent, break_long_words=False, break_on_hyphens=False)
-        yield from wrapper.wrap(printable(words or ""))

@@ -1,5 +1,6 @@
 """Checks on a GPU node that Slurm, the driver, CUDA and the daemon all mean the same GPU by one number."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -43,7 +44,8 @@ def gpu_order(site: Site) -> Iterator[Finding]:
 def _check_slurm(site: Site, node: Node, cards: Sequence[Card]) -> Iterator[Finding]:
     lines = [line.values for line in conf_files.read_beside(site.slurm_conf, "gres.conf").lines]
     own = [values for values in lines if node.name in hosts(values.get("nodename", node.name))]
-    gpus, shards = (_devices(own, name) for name in ("gpu", "shard"))
+    gpus = _devices(own, "gpu")
+    shards = _devices(own, "shard")
     if len(gpus) != len(cards):
         yield failure(f"gres.conf names {len(gpus)} GPUs of {node.name}, and NVML shows {len(cards)}", REWRITE)
         return
@@ -52,7 +54,7 @@ def _check_slurm(site: Site, node: Node, cards: Sequence[Card]) -> Iterator[Find
             wanted = f"/dev/nvidia{card.slot} ({card.uuid}) of type {node.model}_{card.slot}"
             yield failure(f"Slurm's GPU {index} is {gpu.file} of type {gpu.type}, and must be {wanted}", REWRITE)
             return
-    if [device[:2] for device in shards] != [device[:2] for device in gpus]:
+    if [(shard.file, shard.type) for shard in shards] != [(gpu.file, gpu.type) for gpu in gpus]:
         yield failure("in gres.conf, the shards' types and files are not those of the GPUs", REWRITE)
 
 
@@ -64,12 +66,18 @@ def _devices(lines: list[dict[str, str]], name: str) -> list[Device]:
             links = values.get("links", "").split(",")
             place = links.index("-1") if "-1" in links and name == "gpu" else None
             devices += [Device(file, values.get("type", ""), place) for file in hosts(values.get("file", ""))]
-    return sorted(devices, key=lambda one: (one.place is None, one.place, [*map(int, re.findall(r"\d+", one.file))]))
+    return sorted(devices, key=_slurm_order)
+
+
+def _slurm_order(device: Device) -> tuple[float, list[int]]:
+    place = math.inf if device.place is None else device.place
+    return place, [int(number) for number in re.findall(r"\d+", device.file)]
 
 
 def _check_cuda(site: Site, cards: Sequence[Card]) -> Iterator[Finding]:
     """A confined job can open only the GPUs that it was given, whatever CUDA would have numbered them."""
-    for index, (card, counted) in enumerate(zip(cards, sorted(cards, key=lambda card: card.bus), strict=True)):
+    in_bus_order = sorted(cards, key=lambda card: card.bus)
+    for index, (card, counted) in enumerate(zip(cards, in_bus_order, strict=True)):
         if card != counted and not site.is_confined:
             given = f"a job that is given /dev/nvidia{card.slot} ({card.uuid})"
             reason = f"CUDA_VISIBLE_DEVICES={index} counts in the order of the PCI bus"

@@ -20,13 +20,13 @@ def lua(site: Site) -> Iterator[Finding]:
         if "lua" not in site.get(key):
             yield failure(f"{key} does not list lua, so {name} never runs", f"Add lua to {key}. {INSTALL}")
             continue
-        is_controllers = name == "job_submit.lua"
-        if is_controllers:
+        runs_on_controller = name == "job_submit.lua"
+        if runs_on_controller:
             yield from _probe_controller()
         path = site.slurm_conf.with_name(name)
         if path.exists():
             yield from _check_plugin(site, path)
-        elif is_controllers:
+        elif runs_on_controller:
             yield skipped(f"the models and the lease in {name}: run this on the controller too")
         else:
             yield failure(f"there is no {path}", INSTALL)
@@ -42,12 +42,14 @@ def prologs(site: Site) -> Iterator[Finding]:
             yield failure(f"{key} is not set", f"Set {key}={scripts.FOLDER / script}. {INSTALL}")
         elif not files and _runs_here(site, key):
             yield failure(f"{key} names {named[0]}, which this host does not have", INSTALL)
-        elif unfit := [path for path in files if not path.stat().st_mode & 0o111]:
-            yield failure(f"{unfit[0]} is not executable", f"Run `chmod 755 {unfit[0]}` on every host.")
+        elif inexecutable := [path for path in files if not path.stat().st_mode & 0o111]:
+            yield failure(f"{inexecutable[0]} is not executable", f"Run `chmod 755 {inexecutable[0]}` on every host.")
         elif not any(scripts.runs(setting, script, folder) for setting in named):
-            fix = f"Put the line `{scripts.FOLDER / script}` in {named[0]}, ahead of any exit."
-            elsewhere = skipped(f"{key}: run this on a host that has {named[0]}")
-            yield failure(f"{key} does not run {script}", fix) if files else elsewhere
+            if files:
+                fix = f"Put the line `{scripts.FOLDER / script}` in {named[0]}, ahead of any exit."
+                yield failure(f"{key} does not run {script}", fix)
+            else:
+                yield skipped(f"{key}: run this on a host that has {named[0]}")
     if (_runs_here(site, "Epilog") or _runs_here(site, "EpilogSlurmctld")) and not _epilogs_find_eaco():
         yield failure("the epilogs cannot find the eaco command", "Link it into /usr/local/bin.")
     yield ok("the task prolog and both epilogs run EaCO's")

@@ -89,8 +89,9 @@ def power_saving(site: Site) -> Iterator[Finding]:
 
 def _is_split(node: Node) -> bool:
     resources = gres.parse(node.gres)
-    gpus, shards = ({item.type for item in resources if item.name == name} for name in ("gpu", "shard"))
-    return bool(node.model) and gpus == shards
+    gpu_types = {item.type for item in resources if item.name == "gpu"}
+    shard_types = {item.type for item in resources if item.name == "shard"}
+    return bool(node.model) and gpu_types == shard_types
 
 
 def _sleepers(site: Site) -> set[str]:
@@ -98,9 +99,11 @@ def _sleepers(site: Site) -> set[str]:
     # In `node[1-9]:2` only the count stays awake.
     exempt = set(hosts(re.sub(r"(?:[^,\[]|\[[^\]]*\])+:\d+", "", site.get("SuspendExcNodes"))))
     for name, partition in site.partitions.items():
-        own = partition.get("SuspendTime", "GLOBAL")
-        if (site.get("SuspendTime") if own == "GLOBAL" else own)[:1].isdigit():
+        suspend_time = partition.get("SuspendTime", "GLOBAL")
+        if suspend_time == "GLOBAL":
+            suspend_time = site.get("SuspendTime")
+        if suspend_time[:1].isdigit():
             timed.update(hosts(partition["Nodes"]))
         if name in site.get("SuspendExcParts").split(","):
             exempt.update(hosts(partition["Nodes"]))
-    return {node.name for node in site.nodes} & timed - exempt
+    return {node.name for node in site.nodes} & (timed - exempt)

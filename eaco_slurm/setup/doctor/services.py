@@ -26,7 +26,8 @@ def credentials(site: Site) -> Iterator[Finding]:
 
 
 def daemon(site: Site) -> Iterator[Finding]:
-    status, settings = site.status, site.settings.daemon
+    status = site.status
+    settings = site.settings.daemon
     if isinstance(status, EacoError):
         fix = f"See `systemctl status eaco-daemon` on {settings.host}, and daemon.host and daemon.port in eaco.toml."
         yield failure(str(status), fix)
@@ -60,19 +61,21 @@ def gpu_modes(site: Site) -> Iterator[Finding]:
     if site.gpus is None:
         yield skipped(NO_DAEMON)
         return
-    meant = {node.name for node in site.nodes if node.has_shards}
+    sharded = {node.name for node in site.nodes if node.has_shards}
     troubled = defaultdict(list)
     for gpu in site.gpus:
-        if gpu["fresh"] and gpu["trouble"] and gpu["node"] in meant:
+        if gpu["fresh"] and gpu["trouble"] and gpu["node"] in sharded:
             troubled[gpu["node"], gpu["trouble"]].append(gpu)
     for (node, trouble), gpus in troubled.items():
         message = f"{node}, GPU {','.join(str(gpu['slot']) for gpu in gpus)}: {trouble}, so it is not shared"
-        yield from _judge(trouble, message, ",".join(gpu["uuid"] for gpu in gpus))
-    seen = any(gpu["fresh"] for gpu in site.gpus)
-    yield ok("MIG is off and the compute mode is the default") if seen else skipped("no agent reports")
+        yield from _finding_for(trouble, message, ",".join(gpu["uuid"] for gpu in gpus))
+    if any(gpu["fresh"] for gpu in site.gpus):
+        yield ok("MIG is off and the compute mode is the default")
+    else:
+        yield skipped("no agent reports")
 
 
-def _judge(trouble: str, message: str, uuids: str) -> Iterator[Finding]:
+def _finding_for(trouble: str, message: str, uuids: str) -> Iterator[Finding]:
     if "MIG" in trouble:
         yield failure(message, f"Drain the node and run `nvidia-smi -i {uuids} -mig 0`, or take its shards away.")
     elif "compute mode" in trouble:

@@ -54,7 +54,8 @@ class Site:
     def _config(self) -> dict[str, list[str]]:
         values: dict[str, list[str]] = defaultdict(list)
         for key, value in re.findall(r"(?m)^(\w+)(?:\[\d+\])? *= (.*)$", _scontrol("show", "config")):
-            values[key] += filter(None, [commands.unless_unset(value.strip())])
+            if set_value := commands.unless_unset(value.strip()):
+                values[key].append(set_value)
         return values
 
     @cached_property
@@ -134,7 +135,12 @@ def _scontrol(*words: str) -> str:
 
 
 def _node(line: str) -> Node:
-    fields, reason = commands.pairs(line), re.search(r" Reason=([^\[]*)", line)
-    features, states = conf_files.items(fields.get("AvailableFeatures", "")), fields.get("State", "").split("+")
-    name, listing = fields.get("NodeName", ""), fields.get("Gres", "")
-    return Node(name, listing, tuple(features), frozenset(states), reason[1].strip() if reason else "")
+    fields = commands.pairs(line)
+    reason = re.search(r" Reason=([^\[]*)", line)
+    return Node(
+        name=fields.get("NodeName", ""),
+        gres=fields.get("Gres", ""),
+        features=tuple(conf_files.items(fields.get("AvailableFeatures", ""))),
+        states=frozenset(fields.get("State", "").split("+")),
+        reason=reason[1].strip() if reason else "",
+    )
