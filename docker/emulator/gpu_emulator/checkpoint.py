@@ -1,4 +1,4 @@
-"""A checkpoint on SIGUSR1: the seconds of work done, in a file."""
+"""A checkpoint: the seconds of work done, in a file."""
 
 import os
 import signal
@@ -8,7 +8,8 @@ from pathlib import Path
 class Checkpoint:
     def __init__(self, path: Path | None, ignore_signal: bool) -> None:
         self._path = path
-        self._asked = False
+        self.asked = False  # by SIGUSR1
+        self.read_only = False
         if ignore_signal:
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         elif path:
@@ -17,10 +18,10 @@ class Checkpoint:
     def load(self) -> float | None:
         return float(self._path.read_text()) if self._path and self._path.exists() else None
 
-    def save_if_asked(self, work_s: float) -> None:
-        if not (self._asked and self._path):
+    def save(self, work_s: float) -> None:
+        self.asked = False
+        if self.read_only or not self._path:
             return
-        self._asked = False
         draft = self._path.with_name(self._path.name + ".new")
         draft.write_text(f"{work_s:.3f}\n")
         draft.replace(self._path)
@@ -29,4 +30,4 @@ class Checkpoint:
                 progress.write("checkpoint\n")
 
     def _ask(self, *_: object) -> None:
-        self._asked = True
+        self.asked = True
