@@ -24,7 +24,7 @@ SUBMISSIONS = [f"sbatch {HELD}", f"{PYTHON} -c 'import click'", f"eaco-sbatch {H
 MARKED = "--gres=gpu:1 -t 10 -o /dev/null --extra=eaco-job:exact=1\\&workload=1"
 FILL = """
 import sqlite3, time
-from eaco_slurm.core.lessons import Run
+from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.model import Signature
 from eaco_slurm.history import database, queries, tables
 

@@ -6,9 +6,9 @@ import sys
 import time
 
 from eaco_slurm.core.actions import Place
-from eaco_slurm.core.lessons import Run
 from eaco_slurm.core.model import Gpu, Job, Node, Running, Signature, Snapshot, Waiting
 from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.rules import Rules
 
 WORKLOADS = 500
@@ -26,7 +26,7 @@ def snapshot(gpus: int, now_s: float) -> Snapshot:
 
     def job(job_id: int, size: int) -> Job:
         index = draw.randrange(WORKLOADS)
-        return Job(str(job_id), signature(index), size, time_limit_s=86400, circle=f"account{index % 5}")
+        return Job(str(job_id), signature(index), size, time_limit_s=86400, sharing_group=f"account{index % 5}")
 
     nodes = tuple(Node(f"n{n}", 8, 32768, 340, 45, "v100", free_cpus=32, free_ram_mib=10**5) for n in range(gpus // 8))
     places = (index if index % 5 else index + 1 for index in range(gpus))

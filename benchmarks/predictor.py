@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from statistics import fmean, median
 
-from eaco_slurm.core.interference import PAPER_SETS, Hinge
+from eaco_slurm.core.predict.interference import PAPER_SETS, Hinge
 
 
 def report(name: str, errors: dict[str, list[float]]) -> None:

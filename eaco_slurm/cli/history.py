@@ -8,7 +8,7 @@ import click
 
 from eaco_slurm import settings
 from eaco_slurm.api import client
-from eaco_slurm.slurm.dumps import DumpedJob, read_dump
+from eaco_slurm.slurm.formats.dumps import DumpedJob, read_dump
 
 RUNS_PER_REQUEST = 300  # with the longest names, these still fit one request
 

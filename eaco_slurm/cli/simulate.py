@@ -20,7 +20,7 @@ from eaco_slurm.sim.replay import assumptions, replay, replayable, scenarios_of
 from eaco_slurm.sim.results import Result, write_schedule
 from eaco_slurm.sim.run import POLICIES, REFERENCE, run
 from eaco_slurm.sim.scenario import Scenario
-from eaco_slurm.slurm.dumps import read_dump
+from eaco_slurm.slurm.formats.dumps import read_dump
 
 PATH = click.Path(path_type=Path)
 

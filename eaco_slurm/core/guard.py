@@ -4,23 +4,23 @@ import math
 from collections.abc import Callable, Iterator
 
 from eaco_slurm.core.actions import Pause, Restart, Resume
-from eaco_slurm.core.admission import longest_overlaps_s
-from eaco_slurm.core.outlook import Outlooks, at_checkpoint, can_move, checkpoint_wait_s, must_ask
-from eaco_slurm.core.roster import Roster
-from eaco_slurm.core.tenant import Tenant
+from eaco_slurm.core.place.admission import longest_overlaps_s
+from eaco_slurm.core.state.budget import Budgets, at_checkpoint, can_move, checkpoint_wait_s, must_ask
+from eaco_slurm.core.state.job import TrackedJob
+from eaco_slurm.core.state.tracker import Tracker
 
 SURE = 2.5  # standard deviations that end a trial early
 SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
 EARLY = 1.5  # times the wait for the next checkpoint, that slack must last
 
 
-def is_alarming(tenant: Tenant) -> bool:
+def is_alarming(tracked: TrackedJob) -> bool:
     """Whether its last reading calls for a review of the jobs on its GPUs."""
-    ledger = tenant.ledger
-    return ledger.slack_s < 2 * tenant.rules.reserve_s or ledger.memory.grew_s == ledger.read_s or tenant.surprised
+    ledger = tracked.ledger
+    return ledger.slack_s < 2 * tracked.rules.reserve_s or ledger.memory.grew_s == ledger.read_s or tracked.surprised
 
 
-def is_short_of_slack(guest: Tenant) -> bool:
+def is_short_of_slack(guest: TrackedJob) -> bool:
     """A quick look that spares most checkpoints a review: false if all slack surely lasts until the next."""
     wait_s, rules = 2 * EARLY * checkpoint_wait_s(guest), guest.rules
     return any(
@@ -34,56 +34,56 @@ def is_short_of_slack(guest: Tenant) -> bool:
 
 
 class Guard:
-    def __init__(self, roster: Roster, outlooks: Outlooks, record: Callable[[Tenant, bool], None]) -> None:
-        self._roster, self._outlooks, self._record = roster, outlooks, record
-        self._rules, self._now_s = outlooks.rules, outlooks.now_s
+    def __init__(self, tracker: Tracker, budgets: Budgets, record: Callable[[TrackedJob, bool], None]) -> None:
+        self._tracker, self._budgets, self._record = tracker, budgets, record
+        self._rules, self._now_s = budgets.rules, budgets.now_s
 
     def actions(self) -> Iterator[Pause | Resume | Restart]:
-        for guest in self._roster.guests.values():
-            if self._now_s >= guest.review_s and not guest.leaving and (action := self._review(guest)):
-                guest.review_s = self._now_s
+        for guest in self._tracker.guests.values():
+            if self._now_s >= guest.review_at and not guest.leaving and (action := self._review(guest)):
+                guest.review_at = self._now_s
                 guest.resuming |= isinstance(action, Resume)
                 yield action
 
-    def _review(self, guest: Tenant) -> Pause | Resume | Restart | None:
+    def _review(self, guest: TrackedJob) -> Pause | Resume | Restart | None:
         hosts = [host for host in guest.hosts if not host.leaving]
         if hosts and guest.job.restartable:
             restart = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
             if restart:
-                guest.dismissed_s = self._now_s
+                guest.restart_ordered_at = self._now_s
                 return restart
         self._plan_review(guest, hosts)
         return self._pace(guest, hosts)
 
-    def _plan_review(self, guest: Tenant, hosts: list[Tenant]) -> None:
+    def _plan_review(self, guest: TrackedJob, hosts: list[TrackedJob]) -> None:
         """Well before any slack can run out. An alarming reading, a checkpoint or new company brings it forward."""
-        guest.review_s = self._now_s
+        guest.review_at = self._now_s
         if hosts and not guest.paused and not self._in_trial(guest):
             wait_s = self._rules.trial_s if guest.job.checkpoints_on_request else math.inf
-            guest.review_s += min(wait_s / 2, *map(self._safe_s, (guest, *hosts)))
+            guest.review_at += min(wait_s / 2, *map(self._safe_s, (guest, *hosts)))
 
-    def _safe_s(self, tenant: Tenant) -> float:
-        outlook, kept_s = self._outlooks.of(tenant), 2 * self._rules.reserve_s
+    def _safe_s(self, tracked: TrackedJob) -> float:
+        budget, kept_s = self._budgets.of(tracked), 2 * self._rules.reserve_s
         # Between readings the ledger loses time only as fast as the slowdown that it assumes.
-        losing = max(1 - 1 / tenant.slowdown.value, 0.01)
-        return min((outlook.slack_s - kept_s) / losing, outlook.spare_s - kept_s) / 2
+        losing = max(1 - 1 / tracked.slowdown.value, 0.01)
+        return min((budget.slack_s - kept_s) / losing, budget.spare_s - kept_s) / 2
 
-    def _check_memory(self, guest: Tenant) -> Restart | None:
+    def _check_memory(self, guest: TrackedJob) -> Restart | None:
         grew_s = max(member.ledger.memory.grew_s or -math.inf for member in (guest, *guest.neighbours))
         # Past the trial a restart throws real work away, and a GPU that is full but steady is in no danger.
         if not self._in_trial(guest) and grew_s <= self._trial_end_s(guest):
             return None
-        for tenants, gpu in self._roster.floor.shared_sets(guest).items():
-            node = self._roster.floor.nodes.get(gpu.node)
-            if node is None or node.gpu_memory_mib <= 0 or tenants[-1] is not guest:
+        for jobs, gpu in self._tracker.occupancy.shared_sets(guest).items():
+            node = self._tracker.occupancy.nodes.get(gpu.node)
+            if node is None or node.gpu_memory_mib <= 0 or jobs[-1] is not guest:
                 continue
-            used_pct = 100 * sum(tenant.ledger.memory.used_mib for tenant in tenants) / node.gpu_memory_mib
+            used_pct = 100 * sum(tracked.ledger.memory.used_mib for tracked in jobs) / node.gpu_memory_mib
             if used_pct >= self._rules.full_memory_pct:
                 self._fail(guest)
                 return Restart(guest.job.id, f"its GPU's memory is {used_pct:.0f}% full")
         return None
 
-    def _try(self, guest: Tenant, hosts: list[Tenant]) -> Restart | None:
+    def _try(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | None:
         """The trial: end it as soon as it has surely failed, and give the verdict while a restart is still cheap."""
         if not self._in_trial(guest):
             self._pass(guest)
@@ -102,10 +102,10 @@ class Guard:
             self._pass(guest)
         return None
 
-    def _objection(self, guest: Tenant, hosts: list[Tenant], last_call: bool) -> str | None:
+    def _objection(self, guest: TrackedJob, hosts: list[TrackedJob], last_call: bool) -> str | None:
         members = guest, *hosts
-        views = [self._outlooks.of(member) for member in members]
-        for member, view, stay_s in zip(members, views, longest_overlaps_s(views), strict=True):
+        members_budgets = [self._budgets.of(member) for member in members]
+        for member, budget, stay_s in zip(members, members_budgets, longest_overlaps_s(members_budgets), strict=True):
             if member is not guest and self._room_s(member) < self._rules.reserve_s:
                 return "its host's slack is running out"
             if member.stint.pace.count == 0 or member.util_pct is None:
@@ -113,12 +113,12 @@ class Guard:
             if can_move(guest):
                 stay_s = min(stay_s, EARLY * checkpoint_wait_s(guest) * member.slowdown.value)
             deviations = -SURE if not last_call else 0.0 if can_move(guest) else SAFE
-            if member.slowdown.plus(deviations) > view.bearable(stay_s, self._reserve_s(member, guest)):
+            if member.slowdown.plus(deviations) > budget.bearable(stay_s, self._reserve_s(member, guest)):
                 who = "it" if member is guest else "its host"
                 return f"in its trial {who} ran {member.slowdown.value:.2f} times as long as alone"
         return None
 
-    def _move_out(self, guest: Tenant, hosts: list[Tenant]) -> Restart | None:
+    def _move_out(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | None:
         """At a checkpoint, leave if someone's slack would not last until the next."""
         if self._in_trial(guest) or not at_checkpoint(guest, self._now_s):
             return None
@@ -132,17 +132,17 @@ class Guard:
                 return Restart(guest.job.id, f"{whose} slack is running out", must_ask(guest, self._now_s))
         return None
 
-    def _runs_short(self, member: Tenant, guest: Tenant) -> bool:
-        rules, view, slowdown = self._rules, self._outlooks.of(member), member.stint_beside(guest)
+    def _runs_short(self, member: TrackedJob, guest: TrackedJob) -> bool:
+        rules, budget, slowdown = self._rules, self._budgets.of(member), member.stint_beside(guest)
         stay_s = EARLY * checkpoint_wait_s(guest) * max(guest.slowdown.value, 1.0)
         reserve_s = 1.5 * rules.reserve_s
-        if slowdown.plus(-1) > view.max_slowdown:
+        if slowdown.plus(-1) > budget.max_slowdown:
             reserve_s += rules.undo_s  # they have to part some time, and then need slack to try other company
-        if member is guest and slowdown.value > view.max_slowdown:
+        if member is guest and slowdown.value > budget.max_slowdown:
             reserve_s += rules.restart_s
-        return slowdown.plus(1) > view.bearable(stay_s, reserve_s, capped=False)
+        return slowdown.plus(1) > budget.bearable(stay_s, reserve_s, capped=False)
 
-    def _pace(self, guest: Tenant, hosts: list[Tenant]) -> Pause | Resume | None:
+    def _pace(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Pause | Resume | None:
         """Pause the guest while a host is short of slack, in stretches that never pass the longest pause."""
         rules, paused_s = self._rules, guest.ledger.paused_s
         room_s = min(map(self._room_s, hosts), default=math.inf)
@@ -154,33 +154,33 @@ class Guard:
             return Resume(guest.job.id, "a pause may last no longer")
         return None
 
-    def _room_s(self, tenant: Tenant) -> float:
-        outlook = self._outlooks.of(tenant)
-        return min(outlook.slack_s, outlook.spare_s)
+    def _room_s(self, tracked: TrackedJob) -> float:
+        budget = self._budgets.of(tracked)
+        return min(budget.slack_s, budget.spare_s)
 
-    def _reserve_s(self, member: Tenant, guest: Tenant) -> float:
+    def _reserve_s(self, member: TrackedJob, guest: TrackedJob) -> float:
         return self._rules.reserve_s + (self._rules.restart_s if member is guest and can_move(guest) else 0.0)
 
-    def _trial_end_s(self, guest: Tenant) -> float:
+    def _trial_end_s(self, guest: TrackedJob) -> float:
         return (guest.ledger.start_s or 0.0) + self._rules.trial_s
 
-    def _in_trial(self, guest: Tenant) -> bool:
+    def _in_trial(self, guest: TrackedJob) -> bool:
         return self._now_s <= self._trial_end_s(guest)
 
-    def _is_last_call(self, guest: Tenant) -> bool:
+    def _is_last_call(self, guest: TrackedJob) -> bool:
         """Whether the next reading could come too late, for the trial or for the guest's slack."""
         rules, ledger = self._rules, guest.ledger
         step_s = max(rules.reading_s, rules.trial_s / 6)
-        affordable_s = self._outlooks.of(guest).slack_s - ledger.unsaved_s * ledger.max_slowdown - rules.restart_s
+        affordable_s = self._budgets.of(guest).slack_s - ledger.unsaved_s * ledger.max_slowdown - rules.restart_s
         has_readings = guest.stint.pace.count > 0
         return self._now_s + step_s > self._trial_end_s(guest) or (has_readings and affordable_s < rules.reading_s)
 
-    def _pass(self, guest: Tenant) -> None:
+    def _pass(self, guest: TrackedJob) -> None:
         if not guest.ledger.judged:
             guest.ledger.judged = True
             self._record(guest, False)
 
-    def _fail(self, guest: Tenant) -> None:
+    def _fail(self, guest: TrackedJob) -> None:
         if not guest.ledger.failed:
             guest.ledger.failed = True
             self._record(guest, True)

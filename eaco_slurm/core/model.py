@@ -28,7 +28,7 @@ class Job:
     time_limit_s: float | None = None  # as its owner set it, for a run alone
     max_runtime_s: float | None = None  # the furthest that the limit can be stretched
     deadline_s: float | None = None
-    circle: str = ""  # only jobs of one circle share a GPU
+    sharing_group: str = ""  # only jobs of one circle share a GPU
     shares: bool = True  # false: measured, but neither host nor guest
     restartable: bool = True  # false: may host, never a guest
     checkpoints: bool = False  # declared how it checkpoints, so it can be moved after its trial

@@ -8,8 +8,8 @@ from eaco_slurm.daemon.hands import Hands
 from eaco_slurm.daemon.lineup import Lineup
 from eaco_slurm.daemon.survey import World
 from eaco_slurm.slurm import changes
+from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.note import Step
 
 YOUNG_S = 600
 MAX_STANDBY = 16  # jobs about to be free to start, whose leases are renewed meanwhile

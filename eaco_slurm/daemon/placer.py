@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from eaco_slurm.core.actions import Place, Queue, Wait
-from eaco_slurm.core.outlook import stretched_limit_s
+from eaco_slurm.core.state.budget import stretched_limit_s
 from eaco_slurm.daemon.hands import Hands
 from eaco_slurm.daemon.leases import Leases
 from eaco_slurm.daemon.lineup import Candidate, Lineup

@@ -6,7 +6,7 @@ from itertools import islice
 from eaco_slurm.daemon.lineup import MAX_TASKS, Lineup
 from eaco_slurm.daemon.survey import World
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.limits import Pool
+from eaco_slurm.slurm.read.limits import Pool
 
 MAX_HELD_BACK = 50  # jobs of one limit whose leases the daemon is willing to keep renewing
 

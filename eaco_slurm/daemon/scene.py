@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from eaco_slurm.api.samples import GpuSample, Sample
 from eaco_slurm.core.model import Gpu, Job, Node, Running, Signature, Waiting
+from eaco_slurm.daemon.ingest.job_records import JobRecords
 from eaco_slurm.daemon.lineup import Candidate, Usher
 from eaco_slurm.daemon.promises import Stay
-from eaco_slurm.daemon.register import Register
 from eaco_slurm.daemon.survey import Survey, World
 from eaco_slurm.history.tables import GpuRow
 from eaco_slurm.settings import Settings
 from eaco_slurm.signature.job_names import telling_name
-from eaco_slurm.slurm.cluster import GpuNode
+from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.note import Step
+from eaco_slurm.slurm.read.cluster import GpuNode
 
 UNSEEN_MEMORY_MIB = 2**24  # of a GPU that no agent has reported yet: it keeps no job off, and takes no guest
 USUAL_SHARDS = 4  # assumed of a node that has none yet, which only an observing daemon asks about
@@ -59,20 +59,20 @@ class Scene:
         self,
         world: World,
         settings: Settings,
-        register: Register,
+        records: JobRecords,
         held: Mapping[str, Holder],
         latest: Mapping[str, Sample],
     ) -> None:
         self.world, self.holders = world, held
         self.usher = Usher(world, settings.sharing)
         self.residents: dict[Gpu, list[Holder]] = defaultdict(list)
-        self._settings, self._register, self._latest = settings, register, latest
+        self._settings, self._records, self._latest = settings, records, latest
         for holder in held.values():
             for gpu in holder.gpus:
                 self.residents[gpu].append(holder)
 
     def job(self, job: QueuedJob, gpus_per_node: int, shares: bool, can_checkpoint: bool = True) -> Job:
-        mark, row = job.marker, self._register.row_of(job)
+        mark, row = job.marker, self._records.row_of(job)
         signed = mark or row
         signature = Signature(
             job.user, *((signed.exact, signed.workload) if signed else ("", "")), telling_name(job.name)
@@ -87,7 +87,7 @@ class Scene:
             time_limit_s=job.own_limit_min and job.own_limit_min * 60,
             max_runtime_s=self._max_runtime_s(job),
             deadline_s=job.deadline_s,
-            circle=self._circle(job),
+            sharing_group=self._circle(job),
             shares=shares,
             restartable=job.restartable,
             checkpoints=checkpoints,
@@ -136,7 +136,7 @@ class Scene:
         expected = {holder.job.raw_id for holder in self.residents.get(gpu, ())}
         sampled_s = self._latest[gpu.node].time_s
         for use in reading.uses:
-            row = self._register.by_raw_id.get(use.job)
+            row = self._records.by_raw_id.get(use.job)
             # A job that has only just ended, or started after the last look at Slurm, is no intruder.
             is_settled = row.try_end_s is None and row.try_start_s < sampled_s if row else sampled_s < self.world.now_s
             if use.job not in expected and is_settled and (row is None or row.job in self.holders):

@@ -11,14 +11,14 @@ from contextlib import closing
 from waitress.server import create_server
 
 from eaco_slurm.api import client
-from eaco_slurm.daemon.alarm import Alarm
-from eaco_slurm.daemon.loop import Loop
-from eaco_slurm.daemon.routes import Routes
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.daemon.http.routes import Routes
+from eaco_slurm.daemon.ticker import Ticker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.rollup import roll_up
 from eaco_slurm.settings import Daemon, Settings
-from eaco_slurm.slurm import native
+from eaco_slurm.slurm.pyslurm import native
 
 log = logging.getLogger(__name__)
 
@@ -31,18 +31,18 @@ def serve(settings: Settings, observe: bool) -> None:
     gc.set_threshold(50_000)  # else a large cluster's cycle spends a fifth of its time collecting nothing
     native.enable()
     with closing(Database(daemon.database)) as database:
-        loop, alarm, instance = (
-            Loop(settings, database, observe, time.time()),
-            Alarm(daemon.poll_s),
+        loop, ticker, instance = (
+            Cycle(settings, database, observe, time.time()),
+            Ticker(daemon.poll_s),
             os.urandom(8).hex(),
         )
-        _listen(Routes(loop, alarm, instance), daemon)
+        _listen(Routes(loop, ticker, instance), daemon)
         _check_alone(daemon, instance)
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: alarm.stop())
+            signal.signal(number, lambda *_: ticker.stop())
         log.info("listening on port %d%s", daemon.port, f"; {loop.why_not_placing}" * bool(loop.why_not_placing))
         threading.Thread(target=_tidy, args=(database,), name="rollup", daemon=True).start()
-        _run(loop, alarm)
+        _run(loop, ticker)
         loop.store()
 
 
@@ -87,12 +87,12 @@ def _tidy(database: Database) -> None:
         time.sleep(86400)
 
 
-def _run(loop: Loop, alarm: Alarm) -> None:
+def _run(loop: Cycle, ticker: Ticker) -> None:
     trouble = ""
-    while alarm.next_cycle():
+    while ticker.next_cycle():
         try:
-            if loop.cycle(hasty=alarm.is_awaited):
-                alarm.hurry()
+            if loop.cycle(hasty=ticker.is_awaited):
+                ticker.hurry()
             trouble = ""
         except Exception as error:  # leases and pins run out by themselves, and the next cycle may do better
             if repr(error) != trouble:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from eaco_slurm.slurm import cluster, details, limits, queue
-from eaco_slurm.slurm.cluster import Config, GpuNode, Reservation
-from eaco_slurm.slurm.details import Details
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.limits import JobLimits, Limits
+from eaco_slurm.slurm.read import cluster, details, limits, queue
+from eaco_slurm.slurm.read.cluster import Config, GpuNode, Reservation
+from eaco_slurm.slurm.read.details import Details
+from eaco_slurm.slurm.read.limits import JobLimits, Limits
 
 T = TypeVar("T")
 MAX_DETAILS = 500  # jobs that one cycle asks about

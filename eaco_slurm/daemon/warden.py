@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 from eaco_slurm.core.actions import Pause, Resume
-from eaco_slurm.core.ledger import Ledger
 from eaco_slurm.core.model import Running
+from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.daemon.hands import Hands
-from eaco_slurm.daemon.register import Register
+from eaco_slurm.daemon.ingest.job_records import JobRecords
 from eaco_slurm.daemon.scene import Scene
 from eaco_slurm.daemon.survey import World
 from eaco_slurm.daemon.verdict import Verdict
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm import changes, release
+from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.note import Note, Step
 
 SPURNED_PINS = 10  # for so many times `pin_s`, a job whose pin failed is left to Slurm
 RERUN = "it ran out of memory in company, so it is rerun alone"
@@ -24,11 +24,11 @@ SETTLE_S = 2  # between a requeue and the next start, or slurmd takes the new cr
 
 
 class Warden:
-    def __init__(self, settings: Settings, register: Register, hands: Hands) -> None:
+    def __init__(self, settings: Settings, records: JobRecords, hands: Hands) -> None:
         self.asked_s: dict[str, float] = {}  # jobs that have been asked for a checkpoint, and when
         self.deaf: set[str] = set()  # those that did not confirm one, and so are not moved
         self.checkpointed_s: dict[str, float] = {}
-        self._settings, self._register, self._hands = settings, register, hands
+        self._settings, self._records, self._hands = settings, records, hands
         self._spurned: dict[str, tuple[float, str]] = {}
         self._move_reasons: dict[str, str] = {}
 
@@ -38,7 +38,7 @@ class Warden:
     def spurned(self, now_s: float) -> dict[str, str]:
         """The jobs that are left to Slurm, each with the reason."""
         self._spurned = {job_id: entry for job_id, entry in self._spurned.items() if entry[0] > now_s}
-        rerun = (row.job for row in self._register.rows.values() if row.out_of_memory_s)
+        rerun = (row.job for row in self._records.rows.values() if row.out_of_memory_s)
         reasons = dict.fromkeys(rerun, RERUN)
         return {job_id: reason for job_id, (_, reason) in self._spurned.items()} | reasons
 
@@ -92,7 +92,7 @@ class Warden:
             self._do(job, "stretch", reason, partial(changes.stretch, job, limit_min))
 
     def _follow_up(self, job: QueuedJob, world: World) -> bool:
-        now_s, row = world.now_s, self._register.row_of(job)
+        now_s, row = world.now_s, self._records.row_of(job)
         starved_s = (
             row.out_of_memory_s if row and row.out_of_memory_s and row.try_start_s < row.out_of_memory_s else None
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from sqlalchemy import ColumnElement, and_, func, or_, select, true
 
-from eaco_slurm.core.lessons import Outcome, Run
+from eaco_slurm.core.predict.records import Outcome, Run
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.tables import CompanyRow, DecisionRow, GpuRow, JobRow, LessonRow, NodeHourRow, SwitchRow
 

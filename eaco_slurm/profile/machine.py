@@ -7,8 +7,8 @@ from contextlib import suppress
 from eaco_slurm.agent.gpu.nvml import Nvml
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import models
-from eaco_slurm.slurm import cluster
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.read import cluster
 
 
 def variables(nvml: Nvml) -> dict[str, str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm import gres
+from eaco_slurm.slurm.formats import gres
 
 SHARDS = 4  # on each GPU
 _BRANDS = ("nvidia", "tesla", "geforce", "quadro")

@@ -106,7 +106,13 @@ class FifoPacked(Fifo):
             return 0.0
         host = residents[0].job
         own, other = self._readings(job), self._readings(host)
-        if len(residents) > 1 or not own or not other or host.circle != job.circle or self._avoids(job, host):
+        if (
+            len(residents) > 1
+            or not own
+            or not other
+            or host.sharing_group != job.sharing_group
+            or self._avoids(job, host)
+        ):
             return None
         needed_mib = (fmean(own.memory_mib) + fmean(other.memory_mib)) * self._rules.memory_margin
         return fmean(other.util_pct) if needed_mib <= node.gpu_memory_mib else None

@@ -52,7 +52,7 @@ def request_of(arrival: Arrival, cluster: Cluster) -> Job:
         nodes,
         cluster.max_slowdown,
         arrival.time_limit_s,
-        circle=arrival.account,
+        sharing_group=arrival.account,
         checkpoints=arrival.checkpoint_s > 0,
         checkpoint_s=arrival.checkpoint_s or None,
     )

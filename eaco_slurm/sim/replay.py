@@ -12,7 +12,7 @@ from eaco_slurm.sim.folder import DEFAULT, read_scenario
 from eaco_slurm.sim.results import JOULES_PER_KWH, Result
 from eaco_slurm.sim.run import REFERENCE, run
 from eaco_slurm.sim.scenario import Arrival, Cluster, Scenario, Workload
-from eaco_slurm.slurm.dumps import DumpedJob
+from eaco_slurm.slurm.formats.dumps import DumpedJob
 
 SLEEP_AFTER_S = 600.0
 IDLE_SHARE = 500 / 700  # of its static power, that the paper's node draws with no job

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from eaco_slurm.slurm import control, gres, queue
+from eaco_slurm.slurm import control
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.job import FAR_S, QueuedJob
-from eaco_slurm.slurm.note import Note, Step
+from eaco_slurm.slurm.read import queue
 from eaco_slurm.slurm.request import Request
 
 SURE_LEASE_S = 10  # left of a lease, for it to outlast the cycle that pins the job

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from eaco_slurm.slurm import commands, native
+from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.pyslurm import native
 
 _UNCONFIRMED = {"STOP": ("SIGNALING",), "CONT": ("SIGNALING", "STOPPED")}  # a job's states after each signal
 _CONFIRM_S = 2

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from eaco_slurm.api import marker
 from eaco_slurm.api.marker import Marker
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm import commands, gres
-from eaco_slurm.slurm.note import Note, Step
+from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.note import Note, Step
 
 _ON_GPUS = {"RUNNING", "CONFIGURING", "STOPPED", "SUSPENDED", "SIGNALING", "RESIZING"}
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"}

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from eaco_slurm.api import marker
-from eaco_slurm.slurm import changes, queue
+from eaco_slurm.slurm import changes
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.note import Note, Step
+from eaco_slurm.slurm.read import queue
 
 
 def overdue(job: QueuedJob, now_s: float) -> str:

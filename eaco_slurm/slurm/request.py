@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eaco_slurm.slurm import constraints, gres
-from eaco_slurm.slurm.cluster import Config, PerGpu
-from eaco_slurm.slurm.details import Details
+from eaco_slurm.slurm.formats import constraints, gres
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.limits import JobLimits
+from eaco_slurm.slurm.read.cluster import Config, PerGpu
+from eaco_slurm.slurm.read.details import Details
+from eaco_slurm.slurm.read.limits import JobLimits
 
 
 class Unconvertible(Exception):

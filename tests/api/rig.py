@@ -20,16 +20,16 @@ from eaco_slurm.api.samples import GpuSample, Sample
 from eaco_slurm.cli.main import main
 from eaco_slurm.core.model import Gpu
 from eaco_slurm.daemon import service
-from eaco_slurm.daemon.alarm import Alarm
-from eaco_slurm.daemon.loop import Loop
-from eaco_slurm.daemon.routes import Routes
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.daemon.http.routes import Routes
 from eaco_slurm.daemon.scene import Holder, Scene
 from eaco_slurm.daemon.survey import World
+from eaco_slurm.daemon.ticker import Ticker
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.tables import CompanyRow, DecisionRow, JobRow
-from eaco_slurm.slurm.cluster import GpuNode
+from eaco_slurm.slurm.formats.note import Note
 from eaco_slurm.slurm.job import Asked, QueuedJob
-from eaco_slurm.slurm.note import Note
+from eaco_slurm.slurm.read.cluster import GpuNode
 
 UIDS = {"user1": 61001, "user2": 61002, "admin1": 61003, "agent1": 61004}
 START_S = 1_772_445_600  # Monday, 2026-03-02 10:00 UTC
@@ -78,7 +78,7 @@ class Daemon:
         held = {job.id: Holder(job, (Gpu("node1", 0),), job.start_s) for job in jobs if job.is_running}
         gpus = tuple(GpuSample(f"GPU-{slot}", slot, 32000, 1024, 50, 100, 5000) for slot in range(2))
         latest = {name: Sample(now_s, gpus) for name in nodes if name not in (*asleep, *silent)}
-        self.loop.scene = Scene(world, self.loop.settings, self.loop.register, held, latest)
+        self.loop.scene = Scene(world, self.loop.settings, self.loop.records, held, latest)
 
 
 @contextmanager
@@ -103,8 +103,8 @@ def serving(folder, munge_socket, more="", database=None, port=0):
         return servers[0]
 
     with closing(Database(chosen.daemon.database)) as history, mock.patch.object(service, "create_server", keep):
-        loop, before = Loop(chosen, history, False, time.time()), set(threading.enumerate())
-        service._listen(Routes(loop, Alarm(1), "test"), replace(chosen.daemon, port=port))
+        loop, before = Cycle(chosen, history, False, time.time()), set(threading.enumerate())
+        service._listen(Routes(loop, Ticker(1), "test"), replace(chosen.daemon, port=port))
         file.write_text(text.replace("[daemon]", f"[daemon]\nport = {servers[0].effective_port}"))
         try:
             yield Daemon(loop, file)

@@ -8,8 +8,8 @@ import pytest
 
 from eaco_slurm.api import client, munge
 from eaco_slurm.api.client import MAX_REQUEST_BYTES
-from eaco_slurm.daemon.alarm import Alarm
-from eaco_slurm.daemon.routes import Routes
+from eaco_slurm.daemon.http.routes import Routes
+from eaco_slurm.daemon.ticker import Ticker
 from tests.agent.rig import munged
 
 
@@ -26,7 +26,7 @@ def sign(daemon, method, target, body=b""):
 
 
 def test_every_route_but_the_metrics_needs_a_credential(daemon):
-    rules = [rule for rule in Routes(daemon.loop, Alarm(1), "").app.url_map.iter_rules() if rule.rule != "/metrics"]
+    rules = [rule for rule in Routes(daemon.loop, Ticker(1), "").app.url_map.iter_rules() if rule.rule != "/metrics"]
     assert len(rules) > 10
     for rule in rules:
         status, text = send(daemon, "POST" if "POST" in rule.methods else "GET", rule.rule)

@@ -4,9 +4,9 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from eaco_slurm.core.lessons import Forecast
-from eaco_slurm.daemon.alarm import Alarm
-from eaco_slurm.daemon.routes import Routes
+from eaco_slurm.core.predict.records import Forecast
+from eaco_slurm.daemon.http.routes import Routes
+from eaco_slurm.daemon.ticker import Ticker
 from eaco_slurm.history.tables import NodeHourRow
 from tests.api.rig import START_S, decision, job_row, queued
 
@@ -24,7 +24,7 @@ def named_under(heading):
 
 
 def test_routes(daemon):
-    rules = Routes(daemon.loop, Alarm(1), "").app.url_map.iter_rules()
+    rules = Routes(daemon.loop, Ticker(1), "").app.url_map.iter_rules()
     served = {("POST" if "POST" in rule.methods else "GET", rule.rule) for rule in rules}
     assert set(re.findall(r"(?m)^\| `(GET|POST) (/[\w/-]+)", DOCS)) == served
 

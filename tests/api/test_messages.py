@@ -5,7 +5,7 @@ import time
 import pytest
 
 from eaco_slurm.api.client import Refused
-from eaco_slurm.daemon.history_routes import MAX_JOB_IDS
+from eaco_slurm.daemon.http.history_routes import MAX_JOB_IDS
 from eaco_slurm.history import queries
 from tests.api.rig import AWKWARD_NAMES, START_S
 
@@ -28,7 +28,7 @@ def test_impossible_readings_are_dropped_and_counted(daemon):
     good = {"uuid": "GPU-0", "slot": 0, "power_w": 100}
     assert post(daemon, [good, *(good | wrong for wrong in IMPOSSIBLE)], time.time()) == {"dropped": len(IMPOSSIBLE)}
     assert post(daemon, [good], time.time() + 3600) == {"dropped": 1}
-    assert [gpu.power_w for _, sample in daemon.loop.inbox.take(float("inf")) for gpu in sample.gpus] == [100]
+    assert [gpu.power_w for _, sample in daemon.loop.samples.take(float("inf")) for gpu in sample.gpus] == [100]
     assert daemon.json("status")["dropped_readings"] == len(IMPOSSIBLE) + 1
 
 

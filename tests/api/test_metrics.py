@@ -12,7 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 import msgspec
 import pytest
 
-from eaco_slurm.core.ledger import Ledger
+from eaco_slurm.core.state.ledger import Ledger
 from tests.api.rig import AWKWARD_NAMES, job_row, queued, serving
 from tests.emulator.rig import until
 
@@ -51,7 +51,7 @@ def prometheus(folder, target_port):
 @pytest.fixture
 def busy(daemon):
     """Two jobs share a GPU, and one of them has spent its slack."""
-    daemon.loop.register.rows["4711"] = job_row("4711", ledger=msgspec.json.encode(Ledger(lost_s=1)).decode())
+    daemon.loop.records.rows["4711"] = job_row("4711", ledger=msgspec.json.encode(Ledger(lost_s=1)).decode())
     jobs = [queued(4711, name=AWKWARD_NAMES[0]), queued(4712, "user2", AWKWARD_NAMES[1])]
     daemon.show(jobs, asleep=["node2"], silent=["node3"], nodes=["node1", "node2", "node3", ODD_NODE])
     return daemon

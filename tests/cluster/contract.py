@@ -9,9 +9,11 @@ import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from eaco_slurm.slurm import changes, cluster, commands, control, details, limits, native, queue, request
+from eaco_slurm.slurm import changes, commands, control, request
 from eaco_slurm.slurm.commands import SlurmError
-from eaco_slurm.slurm.note import Note, Step
+from eaco_slurm.slurm.formats.note import Note, Step
+from eaco_slurm.slurm.pyslurm import native
+from eaco_slurm.slurm.read import cluster, details, limits, queue
 
 WAY = sys.argv[1]
 IDS = dict(argument.split("=") for argument in sys.argv[2:])

@@ -8,7 +8,8 @@ import signal
 import sys
 import time
 
-from eaco_slurm.slurm import changes, cluster, control, details, limits, queue, request
+from eaco_slurm.slurm import changes, control, request
+from eaco_slurm.slurm.read import cluster, details, limits, queue
 
 
 def die_after(calls):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from eaco_slurm.core.actions import Pause, Place, Restart, Resume
-from eaco_slurm.core.lessons import Run
 from eaco_slurm.core.model import Gpu, Job, Node, Reading, Running, Signature, Snapshot, Waiting
 from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.rules import Rules
 
 RULES = Rules(reading_s=1, warmup_s=2, trial_s=20, grace_s=20, restart_s=5, sweep_wait_s=15, max_pause_s=10)

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from eaco_slurm.core.actions import Pause, Place, Restart, Resume
-from eaco_slurm.core.ledger import Ledger
 from eaco_slurm.core.model import Reading
+from eaco_slurm.core.state.ledger import Ledger
 from tests.core.rig import RULES, Rig, decide, job, running, taught
 
 

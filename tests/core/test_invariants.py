@@ -34,7 +34,7 @@ class CheckedRig(Rig):
             assert len(there) <= (1 if gpu.slot in node.no_guests else node.shards)
             assert sum(one.memory_mib for one in there) <= node.gpu_memory_mib
         for other in others:
-            assert other.job.circle == life.job.circle
+            assert other.job.sharing_group == life.job.sharing_group
             assert other.job.shares and life.job.shares and life.job.restartable
 
     def _check_disturbance(self, action, life):
@@ -67,7 +67,7 @@ def random_job(draw, job_id):
         node_count=draw.choice([1, 1, 1, 2]),
         max_slowdown=draw.choice([1.05, 1.1, 1.5]),
         time_limit_s=draw.choice([None, 200, 2000]),
-        circle=draw.choice("aaab"),
+        sharing_group=draw.choice("aaab"),
         shares=draw.random() < 0.9,
         restartable=draw.random() < 0.9,
         checkpoints=bool(checkpoints),

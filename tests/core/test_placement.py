@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from eaco_slurm.core.actions import Place, Queue, Wait
-from eaco_slurm.core.lessons import Run
 from eaco_slurm.core.model import Gpu, Job, Promise, Reading, Signature, Waiting
 from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.predict.records import Run
 from tests.core.rig import NODES, RULES, decide, job, running, signature, taught
 
 HOST = running(job("host", "alexnet", 4, time_limit_s=100))
@@ -64,7 +64,8 @@ def test_an_imported_runtime_vouches_for_nothing_else():
 
 
 @pytest.mark.parametrize(
-    "change", [{"circle": "other"}, {"shares": False}, {"restartable": False}, {"max_slowdown": 1}, {"deadline_s": 110}]
+    "change",
+    [{"sharing_group": "other"}, {"shares": False}, {"restartable": False}, {"max_slowdown": 1}, {"deadline_s": 110}],
 )
 def test_what_keeps_a_job_from_being_a_guest(change):
     assert joins()

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from eaco_slurm.core.interference import PAPER_SETS, Hinge, Interference
-from eaco_slurm.core.lessons import Member, Outcome, Run
-from eaco_slurm.core.measures import Level, Memory
-from eaco_slurm.core.profiles import Profiles
-from eaco_slurm.core.runtimes import Runtimes
+from eaco_slurm.core.predict.interference import PAPER_SETS, Hinge, Interference
+from eaco_slurm.core.predict.profiles import Profiles
+from eaco_slurm.core.predict.records import Member, Outcome, Run
+from eaco_slurm.core.predict.runtimes import Runtimes
+from eaco_slurm.core.predict.statistics import Level, Memory
 from tests.core.rig import decide, job, signature, taught
 
 

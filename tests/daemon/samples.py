@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from eaco_slurm.daemon.survey import World
-from eaco_slurm.slurm.cluster import Config, GpuNode, Partition, PerGpu
+from eaco_slurm.slurm.formats.note import Note
 from eaco_slurm.slurm.job import Asked, QueuedJob
-from eaco_slurm.slurm.limits import Limits
-from eaco_slurm.slurm.note import Note
+from eaco_slurm.slurm.read.cluster import Config, GpuNode, Partition, PerGpu
+from eaco_slurm.slurm.read.limits import Limits
 
 NOW_S = 1_800_000_000
 NODES = {

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eaco_slurm.api.samples import GpuSample, Sample, Use
-from eaco_slurm.core.ledger import Ledger
-from eaco_slurm.daemon.loop import Loop
-from eaco_slurm.daemon.meter import Meter
-from eaco_slurm.daemon.register import Register
+from eaco_slurm.core.state.ledger import Ledger
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.daemon.ingest.energy import EnergyMeter
+from eaco_slurm.daemon.ingest.job_records import JobRecords
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.journal import Journal
@@ -24,11 +24,14 @@ from tests.daemon.samples import NOW_S, running, world
 class Books:
     def __init__(self, database):
         recent, self.journal = queries.recent(database, 0), Journal(database)
-        self.register, self.meter = Register(Settings(), self.journal, recent), Meter(Settings(), self.journal, recent)
+        self.records, self.meter = (
+            JobRecords(Settings(), self.journal, recent),
+            EnergyMeter(Settings(), self.journal, recent),
+        )
 
     def book(self, after_s, counter_j, uses=(), power_w=100):
         gpu = GpuSample("GPU-1", 0, power_w=power_w, energy_j=counter_j, uses=tuple(Use(job, 9, u) for job, u in uses))
-        self.meter.book("n1", Sample(NOW_S + after_s, (gpu,)), self.register.on_nodes()["n1"])
+        self.meter.book("n1", Sample(NOW_S + after_s, (gpu,)), self.records.on_nodes()["n1"])
 
 
 @pytest.fixture(scope="module")
@@ -50,18 +53,18 @@ utilisations = st.dictionaries(st.sampled_from([1, 2, 3, 99]), st.none() | st.fl
 @given(st.lists(st.tuples(st.floats(0.5, 200), st.floats(0, 400), utilisations), min_size=1, max_size=20))
 def test_the_shares_and_idle_add_up_to_the_counter(blank, steps):
     books = Books(blank)
-    books.register.update(world(running(1), running(2, gpus=2), running(3, start_s=NOW_S + 30)))
+    books.records.update(world(running(1), running(2, gpus=2), running(3, start_s=NOW_S + 30)))
     books.book(time_s := 0, counter_j := 5000)
     for interval_s, power_w, uses in steps:
         books.book(time_s := time_s + interval_s, counter_j := counter_j + power_w * interval_s, uses.items())
-    rows = books.register.rows.values()
+    rows = books.records.rows.values()
     assert sum(row.gpu_energy_j + row.idle_energy_j for row in rows) == pytest.approx(counter_j - 5000, abs=1e-6)
     assert sum(row.base_energy_j for row in rows) == pytest.approx(340 * time_s)
 
 
 def test_a_daemon_that_dies_neither_loses_nor_repeats_energy(database):
     first = Books(database)
-    first.register.update(world(running(1)))
+    first.records.update(world(running(1)))
     for after_s in (0, 10):
         first.book(after_s, 145 * after_s, [(1, 50)])
     first.journal.flush()
@@ -81,10 +84,10 @@ def test_a_daemon_that_dies_neither_loses_nor_repeats_energy(database):
 @pytest.mark.parametrize(("counter_j", "impossible"), [(3, 0), (None, 0), (1e12, 1)], ids=["reset", "absent", "wild"])
 def test_power_stands_in_for_a_counter_that_fails(blank, counter_j, impossible):
     books = Books(blank)
-    books.register.update(world(running(1)))
+    books.records.update(world(running(1)))
     books.book(0, 9000)
     books.book(10, counter_j, [(1, 50)], power_w=145)
-    row = books.register.rows["1"]
+    row = books.records.rows["1"]
     assert (row.gpu_energy_j, row.estimated, books.meter.impossible) == (1000, True, impossible)
 
 
@@ -95,7 +98,7 @@ def test_a_job_ends_once_however_often_slurm_lists_it(database):
     ends = 0
     for state in (job, replace(job, state="COMPLETING"), requeued, done, done):
         books = Books(database)  # the daemon restarts every time
-        ends += len(books.register.update(world(state, now_s=NOW_S + 10)))
+        ends += len(books.records.update(world(state, now_s=NOW_S + 10)))
         books.journal.flush()
     (row,) = queries.recent(database, 0).jobs
     assert (ends, row.start_s, row.end_s, row.restarts, row.nodes) == (1, job.start_s, done.end_s, 1, "n2")
@@ -104,8 +107,8 @@ def test_a_job_ends_once_however_often_slurm_lists_it(database):
 def test_an_id_that_slurm_reuses_is_another_job(database):
     books = Books(database)
     for submit_s in (NOW_S - 100, NOW_S - 60):
-        books.register.update(world(running(1, submit_s=submit_s)))
-    assert [row.state for row in books.register.update(world())] == ["UNKNOWN"]
+        books.records.update(world(running(1, submit_s=submit_s)))
+    assert [row.state for row in books.records.update(world())] == ["UNKNOWN"]
     books.journal.flush()
     assert [row.end_s is not None for row in queries.recent(database, 0).jobs] == [True, True]
 
@@ -115,11 +118,11 @@ def test_a_restart_counts_although_the_daemon_missed_the_next_try(database, saw_
     first, ledger = Books(database), Ledger(progress_s=50, start_s=NOW_S - 50, settled_s=NOW_S, evicted=True)
     if saw_the_requeue:
         ledger.close_try()
-    first.register.update(world(running(1)))
-    first.register.rows["1"].ledger = msgspec.json.encode(ledger).decode()
+    first.records.update(world(running(1)))
+    first.records.rows["1"].ledger = msgspec.json.encode(ledger).decode()
     first.journal.flush()
 
-    loop = Loop(Settings(), database, False, NOW_S)
+    loop = Cycle(Settings(), database, False, NOW_S)
     ended = running(1, state="COMPLETED", restarts=1, start_s=NOW_S + 30, end_s=NOW_S + 130)
     loop._book(world(ended, now_s=NOW_S + 200))
-    assert loop.register.rows["1"].slowdown == pytest.approx((50 + 30 + 100) / 100)
+    assert loop.records.rows["1"].slowdown == pytest.approx((50 + 30 + 100) / 100)

@@ -9,7 +9,7 @@ from eaco_slurm.daemon.lineup import Usher
 from eaco_slurm.daemon.promises import Plan, Stay
 from eaco_slurm.daemon.survey import Survey
 from eaco_slurm.settings import Sharing
-from eaco_slurm.slurm.cluster import Reservation
+from eaco_slurm.slurm.read.cluster import Reservation
 from tests.daemon.samples import NODES, NOW_S, queued, running, world
 
 GPUS = [Gpu(node, slot) for node in NODES for slot in range(2)]

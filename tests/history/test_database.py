@@ -12,8 +12,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from eaco_slurm.core.lessons import Member, Outcome, Run
 from eaco_slurm.core.model import Signature
+from eaco_slurm.core.predict.records import Member, Outcome, Run
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database

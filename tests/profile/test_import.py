@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from eaco_slurm.core.model import Signature
-from eaco_slurm.daemon import profile_route
-from eaco_slurm.daemon.loop import Loop
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.daemon.http import profile_route
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
@@ -28,7 +28,7 @@ def document(slowdowns=(1.03, 1.04), **changes):
 @pytest.fixture
 def loop(tmp_path):
     with closing(Database(f"sqlite:///{tmp_path}/history.db")) as database:
-        yield Loop(Settings(), database, False, 0)
+        yield Cycle(Settings(), database, False, 0)
 
 
 def add(loop, caller, profile, user=None):
@@ -44,7 +44,7 @@ def test_a_profile_is_its_importers_and_outlasts_a_restart(loop):
     answer = add(loop, "user2", document())
 
     assert (answer["user"], answer["workloads"]) == ("user2", 2)
-    for daemon in (loop, Loop(Settings(), loop.database, False, 0)):
+    for daemon in (loop, Cycle(Settings(), loop.database, False, 0)):
         known = forecast(daemon, "user2")
         assert (known.shares, known.peak_memory_mib, known.power_w) == (True, 2000, 100)
         assert not forecast(daemon, "user1").shares

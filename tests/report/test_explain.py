@@ -3,8 +3,8 @@ from dataclasses import asdict
 import msgspec
 import pytest
 
-from eaco_slurm.core.ledger import Ledger
-from eaco_slurm.core.lessons import Forecast
+from eaco_slurm.core.predict.records import Forecast
+from eaco_slurm.core.state.ledger import Ledger
 from tests.api.rig import START_S, company, decision, job_row, queued
 
 FORECAST = asdict(Forecast("exact", 3, True, "it shares well", 3400, 40, 4000, 80, 1.04))
@@ -81,7 +81,7 @@ def test_a_reused_id_tells_of_the_latest_job(daemon):
 
 def test_a_running_job_has_its_slack(daemon):
     ledger = Ledger(max_slowdown=1.1, grace_s=300, progress_s=1000, lost_s=40)
-    daemon.loop.register.rows["5"] = row = job_row("5", end_s=None, ledger=msgspec.json.encode(ledger).decode())
+    daemon.loop.records.rows["5"] = row = job_row("5", end_s=None, ledger=msgspec.json.encode(ledger).decode())
     daemon.write([row])
     daemon.show([queued(5)])
     assert "It can still lose 0:06:00" in daemon.eaco("explain", "5")

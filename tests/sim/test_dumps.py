@@ -5,7 +5,7 @@ import re
 import pytest
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm.dumps import read_dump
+from eaco_slurm.slurm.formats.dumps import read_dump
 
 HEADER = "JobID|User|JobName|Account|Start|End|Elapsed|State|Timelimit|AllocTRES"
 ROWS = """\

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from eaco_slurm.api import marker
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm import cluster, commands, constraints, gres, note
-from eaco_slurm.slurm.limits import Limits, Pool
-from eaco_slurm.slurm.note import Note, Step
+from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.formats import constraints, gres, note
+from eaco_slurm.slurm.formats.note import Note, Step
+from eaco_slurm.slurm.read import cluster
+from eaco_slurm.slurm.read.limits import Limits, Pool
 from tests.daemon.samples import CONFIG, queued
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)

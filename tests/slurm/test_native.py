@@ -10,8 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from eaco_slurm.slurm import cluster, commands, control, native, queue
+from eaco_slurm.slurm import commands, control
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.pyslurm import native
+from eaco_slurm.slurm.read import cluster, queue
 from tests.cluster.harness import wait_for
 
 PYSLURM = """

@@ -12,7 +12,8 @@ from eaco_slurm.api import client
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.setup import conf_files, models
-from eaco_slurm.slurm import commands, gres
+from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.formats import gres
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,72 @@
+"""What each node has to offer. A survey is kept until the node's jobs change or its estimates grow old."""
+
+import math
+from dataclasses import dataclass
+
+from eaco_slurm.core.model import Node
+from eaco_slurm.core.place.admission import load_of, why_no_host
+from eaco_slurm.core.place.cost import End, last_end, static_w
+from eaco_slurm.core.state.budget import Budgets
+from eaco_slurm.core.state.occupancy import CoRunners, Occupancy
+
+FRESH = 0.05  # of the time until the node empties: how long a survey holds
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    node: Node
+    companies: list[CoRunners]
+    free: tuple[int, ...]
+    open: tuple[CoRunners, ...]  # those that can take a guest
+    places: int  # GPUs that are free or open
+    load: float  # of the busiest open company
+    ends_s: float
+    spread_s: float
+    valid_until: float
+
+    def end(self, now_s: float) -> End:
+        return End(max(self.ends_s - now_s, 0.0), self.spread_s)
+
+
+class Capacities:
+    def __init__(self, occupancy: Occupancy) -> None:
+        self.occupancy = occupancy
+        self._known: dict[str, Capacity] = {}
+        self._ranked: list[Node] = []
+        self._ranked_from: dict[str, Node] | None = None
+
+    def of(self, node: Node, budgets: Budgets) -> Capacity:
+        capacity, companies = self._known.get(node.name), self.occupancy.companies(node.name)
+        current = (
+            capacity is not None
+            and capacity.companies is companies
+            and (capacity.node is node or capacity.node == node)
+        )
+        if capacity is None or not current or budgets.now_s >= capacity.valid_until:
+            capacity = self._known[node.name] = self._work_out(node, companies, budgets)
+        return capacity
+
+    def cheapest_first(self) -> list[Node]:
+        if self._ranked_from is not self.occupancy.nodes:
+            self._ranked_from = self.occupancy.nodes
+            nodes = (node for node in self.occupancy.nodes.values() if node.gpu_count)
+            self._ranked = sorted(nodes, key=lambda node: (not node.awake, static_w(node) / node.gpu_count))
+        return self._ranked
+
+    def _work_out(self, node: Node, companies: list[CoRunners], budgets: Budgets) -> Capacity:
+        now_s, barred = budgets.now_s, node.closed | node.no_guests
+        free, hosting, settled = tuple(self.occupancy.free_slots(node)), [], True
+        for company in companies:
+            if why_no_host(company.jobs, node, now_s) is None:
+                if slots := tuple(slot for slot in company.slots if slot not in barred) if barred else company.slots:
+                    hosting.append(CoRunners(company.jobs, slots))
+            elif not all(tracked.is_settled(now_s) for tracked in company.jobs):
+                settled = False
+        places = len(free) + sum(len(company.slots) for company in hosting)
+        end = last_end([tracked for company in companies for tracked in company.jobs] if places else [], budgets)
+        holds_s = min(FRESH * end.in_s or math.inf, budgets.rules.stint_s) if settled else 0.0
+        load = max((load_of(company.jobs, node) for company in hosting), default=0.0)
+        ends_s = now_s + end.in_s if end.in_s else -math.inf
+        # Even an unsettled node is surveyed only once in a cycle.
+        until_s = math.nextafter(now_s + holds_s, math.inf)
+        return Capacity(node, companies, free, tuple(hosting), places, load, ends_s, end.spread_s, until_s)

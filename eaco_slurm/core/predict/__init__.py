@@ -1,0 +1,1 @@
+"""What the history says of a workload, alone and in company."""

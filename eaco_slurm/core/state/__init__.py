@@ -1,0 +1,1 @@
+"""Each job's state as the policy follows it. Nothing outside this folder writes it."""

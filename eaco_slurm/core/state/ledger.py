@@ -1,0 +1,108 @@
+"""A job's ledger: progress earns slack, slowdown spends it. It holds all that must outlive the daemon."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from eaco_slurm.core.predict.statistics import Level, Memory
+
+
+@dataclass(slots=True)
+class Ledger:
+    max_slowdown: float = 1.0
+    grace_s: float = 0.0
+    progress_s: float = 0.0  # work done, in seconds of running alone
+    lost_s: float = 0.0  # to company, pauses and restarts
+    doubt_s: float = 0.0  # what more may be lost, since its speed alone is only an estimate
+    scatter_s2: float = 0.0  # and the same for the noise of its readings, squared
+    settled_s: float | None = None  # the time up to which all this is counted; None before the first start
+    restarts: int = 0
+    predicted_slowdown: float = 1.0
+
+    # This try
+    start_s: float | None = None  # None between tries
+    seniority: tuple[float, int] = (0.0, 0)  # of two jobs on a GPU, the lower is the host
+    read_s: float | None = None
+    paused_s: float | None = None  # since when
+    judged: bool = False  # its trial has had its verdict
+    failed: bool = False  # its company has been recorded as a failure
+    evicted: bool = False  # its end is the policy's doing, and so counts as lost
+
+    # Its checkpoints
+    saved_s: float = 0.0  # the progress that a restart keeps
+    checkpoint_s: float | None = None  # the work between the last two
+
+    # The job alone
+    model: str = ""
+    speed: Level = field(default_factory=Level)
+    util_pct: Level = field(default_factory=Level)
+    power_w: Level = field(default_factory=Level)
+    memory: Memory = field(default_factory=Memory)
+    differs: bool = False  # from its signature's history, which then says nothing of its speed
+
+    @property
+    def slack_s(self) -> float:
+        """The time that the job can still lose and keep its budget, however soon it ends."""
+        unsure_s = math.sqrt(self.doubt_s**2 + self.scatter_s2)
+        return self.grace_s + (self.max_slowdown - 1) * self.progress_s - self.lost_s - unsure_s
+
+    @property
+    def slowdown(self) -> float:
+        return 1 + max(self.lost_s, 0) / self.progress_s if self.progress_s > 0 else 1.0
+
+    @property
+    def unsaved_s(self) -> float:
+        return max(self.progress_s - self.saved_s, 0)
+
+    def settle(self, now_s: float, pace: float) -> float:
+        """Count the time up to `now_s` at `pace`, the share of its speed alone. Returns the time lost in it."""
+        if self.settled_s is None or now_s <= self.settled_s:
+            return 0.0
+        elapsed_s, self.settled_s = now_s - self.settled_s, now_s
+        self.progress_s += elapsed_s
+        self.charge(elapsed_s * (1 - pace))
+        return elapsed_s * (1 - pace)
+
+    def charge(self, lost_s: float) -> None:
+        self.progress_s -= lost_s
+        self.lost_s += lost_s
+
+    def save(self, time_s: float) -> None:
+        """A checkpoint was written at `time_s`, which may be before the ledger was last settled."""
+        saved_s = self.progress_s - max((self.settled_s or 0.0) - time_s, 0.0)
+        if saved_s > self.saved_s:
+            self.checkpoint_s, self.saved_s = saved_s - self.saved_s, saved_s
+
+    def open_try(self, start_s: float, seniority: int, model: str) -> None:
+        if self.evicted:
+            self.settle(start_s, 0.0)
+        if model != self.model:
+            self.speed, self.util_pct, self.power_w = Level(), Level(), Level()
+        self.start_s = self.settled_s = start_s
+        self.seniority, self.model = (start_s, seniority), model
+        self.judged = self.failed = self.evicted = False
+
+    def delay_try(self, start_s: float) -> None:
+        """A pinned job has really started, a little later than it seemed."""
+        assert self.start_s is not None
+        if self.restarts:
+            self.lost_s += start_s - self.start_s
+        else:
+            self.lost_s = self.doubt_s = 0.0
+        self.progress_s = self.saved_s
+        self.start_s = self.settled_s = start_s
+
+    def close_try(self) -> None:
+        if self.evicted:
+            self.restarts += 1
+            self.lost_s += self.unsaved_s
+        self.progress_s = self.saved_s
+        self.start_s = self.read_s = self.paused_s = None
+
+    def after_unseen_try(self, start_s: float, end_s: float) -> "Ledger":
+        """A copy that also counts a try which came and went between two snapshots, at the job's speed alone."""
+        ledger = replace(self)
+        if ledger.start_s is not None:
+            ledger.close_try()
+        ledger.open_try(start_s, 0, ledger.model)
+        ledger.settle(end_s, 1.0)
+        return ledger

@@ -1,0 +1,1 @@
+"""The routes. They read the frozen view of the last cycle."""

@@ -1,0 +1,121 @@
+"""The routes that read the history. Anyone but an admin reads only their own jobs."""
+
+import math
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, get_args
+
+import msgspec
+from flask import Response, abort, request
+
+from eaco_slurm.api.reports import NodeTime, Site
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.daemon.http.auth import caller
+from eaco_slurm.daemon.http.story import describe, story
+from eaco_slurm.history import node_time, queries
+from eaco_slurm.history.figures import Figures, Key
+from eaco_slurm.history.queries import Selection
+
+MAX_JOB_IDS = 400  # SQLite limits the depth of an expression
+MAX_SCANS = 2  # at one time, so that the server keeps threads for submissions and agents
+SCAN_WAIT_S = 3
+
+
+class HistoryRoutes:
+    def __init__(self, loop: Cycle) -> None:
+        self._loop = loop
+        self._scans = threading.Semaphore(MAX_SCANS)
+        self.views: dict[str, Callable[[], Any]] = {
+            "site": self._site,
+            "jobs": lambda: self._scan(lambda figures: figures.page(_time("after_s"))),
+            "sums": lambda: self._scan(lambda figures: figures.sums(_key())),
+            "slowdowns": lambda: self._scan(Figures.slowdowns),
+            "nodes": self._nodes,
+            "decisions": self._decisions,
+            "story": self._story,
+        }
+
+    def _site(self) -> Response:
+        energy, grace_s = self._loop.settings.energy, self._loop.settings.policy.grace_s
+        return _json(Site(grace_s, energy.node_base_w, energy.price_per_kwh, energy.currency, energy.co2_g_per_kwh))
+
+    def _scan(self, read: Callable[[Figures], object]) -> Response:
+        selection = _selection()
+        if selection.jobs:  # found by the index
+            return _json(read(self._figures(selection, time.time())))
+        with self._turn():
+            return _json(read(self._figures(selection, time.time())))
+
+    def _nodes(self) -> Response:
+        """Of the whole cluster, and open to all, since it names no user and no job."""
+        database, scene, now_s = self._loop.database, self._loop.scene, time.time()
+        in_slurm = {name: node.gpu_count for name, node in scene.world.nodes.items()} if scene else None
+        asleep = {name for name, node in scene.world.nodes.items() if not node.awake} if scene else set()
+        with self._turn():
+            window = node_time.window(database, _time("since_s"), _time("until_s"), now_s)
+            hours, late = node_time.hours(database, *window), node_time.late_hours(database, window[0])
+            spans = node_time.spans(database, *window, in_slurm, asleep)
+            solo_gpu_s = self._figures(Selection(), now_s).solo_gpu_s(*window)
+            since_s = min(max(window[0], node_time.first_heard_s(database, now_s)), window[1])
+        return _json(NodeTime(since_s, window[1], hours, late, spans, solo_gpu_s))
+
+    def _decisions(self) -> list[dict[str, Any]]:
+        selection = _selection()
+        if not selection.jobs:
+            abort(400, "name a job")
+        return [describe(row) for row in queries.decisions(self._loop.database, selection)]
+
+    def _story(self) -> dict[str, Any]:
+        selection = _selection()
+        if len(selection.jobs) != 1:
+            abort(400, "name one job")
+        job, whose = selection.jobs[0], "" if selection.user is None else f" of {selection.user}"
+        told = story(self._loop, job, selection.user, self._figures(selection, time.time()))
+        return told or abort(404, f"it knows no job {job}{whose}; it follows only jobs that ask for GPUs")
+
+    def _figures(self, selection: Selection, now_s: float) -> Figures:
+        return Figures(self._loop.database, selection, self._loop.settings.policy.grace_s, now_s)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if not self._scans.acquire(timeout=SCAN_WAIT_S):
+            abort(503, f"it makes at most {MAX_SCANS} reports at a time; try again shortly")
+        try:
+            yield
+        finally:
+            self._scans.release()
+
+
+def _selection() -> Selection:
+    user, account, jobs = request.args.get("user"), request.args.get("account"), request.args.getlist("job")
+    if own := caller().confined_to:
+        caller().require(user in (None, own), "an admin")
+        user = own
+    if "\0" in f"{user}{account}":
+        abort(400, "a user's or an account's name holds no NUL")
+    if len(jobs) > MAX_JOB_IDS:
+        abort(400, f"name at most {MAX_JOB_IDS} jobs")
+    for job in jobs:
+        if not re.fullmatch(r"[0-9]{1,10}(_[0-9]{1,10})?", job):
+            abort(400, f"{job[:40]!a} is not a job's id, such as 4711 or 4712_3")
+    return Selection(user, jobs, _time("since_s"), _time("until_s"), account, "over_budget" in request.args)
+
+
+def _time(name: str) -> float | None:
+    time_s = request.args.get(name, type=float)
+    if name in request.args and (time_s is None or not math.isfinite(time_s) or abs(time_s) > 1e12):
+        abort(400, f"{name} must be a time in seconds since 1970")
+    return time_s
+
+
+def _key() -> Key:
+    keys: tuple[Key, ...] = get_args(Key)
+    chosen = [key for key in keys if key == request.args.get("by")]
+    return chosen[0] if chosen else abort(400, f"by must be one of {', '.join(keys)}")
+
+
+def _json(answer: object) -> Response:
+    return Response(msgspec.json.encode(answer), mimetype="application/json")

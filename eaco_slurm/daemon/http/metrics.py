@@ -1,0 +1,99 @@
+"""The Prometheus endpoint. Anyone who reaches the port can read it, so it names no user and no job."""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from flask import Response, abort
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from eaco_slurm.core.model import Gpu
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.daemon.http.status import slack_s
+from eaco_slurm.daemon.scene import Scene
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # which every Prometheus reads
+_READINGS = (
+    ("eaco_gpu_power_watts", "What the GPU draws.", "power_w", 1.0),
+    ("eaco_gpu_utilization_ratio", "The share of time for which the GPU works.", "util_pct", 0.01),
+    ("eaco_gpu_memory_used_bytes", "The GPU's memory in use.", "memory_used_mib", 2.0**20),
+)
+
+
+class Metrics(Collector):
+    def __init__(self, loop: Cycle) -> None:
+        self._loop = loop
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._lock, self._text, self._made_s = threading.Lock(), b"", -math.inf
+
+    def view(self) -> Response:
+        """Made at most once a poll, since callers without a credential must not be able to load the daemon."""
+        if not self._loop.settings.daemon.metrics:
+            abort(404, "daemon.metrics is false")
+        with self._lock:
+            if time.monotonic() - self._made_s >= self._loop.settings.daemon.poll_s:
+                self._text, self._made_s = generate_latest(self._registry), time.monotonic()
+            return Response(self._text, content_type=CONTENT_TYPE)
+
+    def collect(self) -> Iterator[Metric]:
+        loop, scene = self._loop, self._loop.scene
+        yield GaugeMetricFamily("eaco_placing", "1 while new jobs may share.", int(not loop.why_not_placing))
+        yield GaugeMetricFamily("eaco_history_writable", "1 while writes succeed.", int(not loop.journal.trouble))
+        yield CounterMetricFamily("eaco_dropped_readings", "Readings that cannot be true.", loop.dropped_readings)
+        if scene is not None:
+            nodes = scene.world.nodes.values()
+            gpus = [Gpu(node.name, slot) for node in nodes for slot in range(node.gpu_count)]
+            yield GaugeMetricFamily("eaco_last_cycle_timestamp_seconds", "When Slurm was read.", scene.world.now_s)
+            yield from self._counts(scene, gpus)
+            yield from _readings(scene, gpus)
+
+    def _counts(self, scene: Scene, gpus: Sequence[Gpu]) -> Iterator[Metric]:
+        busy = {gpu.node for gpu in gpus if scene.residents.get(gpu)}
+        heard = {gpu.node for gpu in gpus if scene.reading(gpu)}
+        nodes = Counter(
+            "asleep" if not node.awake else "silent" if name not in heard else "busy" if name in busy else "idle"
+            for name, node in scene.world.nodes.items()
+        )
+        yield _by_state("eaco_nodes", "GPU nodes.", ("busy", "idle", "asleep", "silent"), nodes)
+        uses = ("free", "alone", "shared")
+        yield _by_state(
+            "eaco_gpus", "GPUs.", uses, Counter(uses[min(len(scene.residents.get(gpu, ())), 2)] for gpu in gpus)
+        )
+        sharing = {holder.job.id for gpu in gpus if len(here := scene.residents.get(gpu, ())) > 1 for holder in here}
+        jobs = Counter(
+            "paused" if holder.job.is_paused else "sharing" if job_id in sharing else "alone"
+            for job_id, holder in scene.holders.items()
+        )
+        yield _by_state("eaco_jobs", "Jobs that hold GPUs.", ("alone", "sharing", "paused"), jobs)
+        slacks_s = (slack_s(self._loop.records.row_of(holder.job)) for holder in scene.holders.values())
+        spent = sum(left_s is not None and left_s < 0 for left_s in slacks_s)
+        yield GaugeMetricFamily("eaco_jobs_out_of_slack", "Jobs that would be over budget if they ended now.", spent)
+
+
+def _by_state(name: str, meaning: str, states: Sequence[str], counts: Mapping[str, int]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=["state"])
+    for state in states:
+        family.add_metric([state], counts.get(state, 0))
+    return family
+
+
+def _readings(scene: Scene, gpus: Sequence[Gpu]) -> Iterator[Metric]:
+    """A GPU without a fresh reading has no series."""
+    fresh = [([gpu.node, str(gpu.slot)], reading) for gpu in gpus if (reading := scene.reading(gpu))]
+    for name, meaning, field, scale in _READINGS:
+        family = GaugeMetricFamily(name, meaning, labels=["node", "gpu"])
+        for labels, reading in fresh:
+            if (value := getattr(reading, field)) is not None:
+                family.add_metric(labels, value * scale)
+        yield family
+    energy = CounterMetricFamily("eaco_gpu_energy_joules", "The driver's energy counter.", labels=["node", "gpu"])
+    for labels, reading in fresh:
+        if reading.energy_j is not None:
+            energy.add_metric(labels, reading.energy_j)
+    yield energy

@@ -1,0 +1,1 @@
+"""Takes in what the agents and Slurm say of jobs, and stores it."""

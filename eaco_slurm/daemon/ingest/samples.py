@@ -1,0 +1,80 @@
+"""Takes in the agents' samples, drops what cannot be true, and keeps the rest for the loop."""
+
+import math
+import threading
+from dataclasses import replace
+
+from eaco_slurm.api.samples import Batch, GpuSample, Progress, Sample
+from eaco_slurm.errors import EacoError
+
+MAX_SAMPLES = 50_000
+MAX_GPU_W = 5000
+MAX_MEMORY_MIB = 2**24
+MAX_CLOCK_LEAD_S = 60
+
+
+class BufferFull(EacoError):
+    pass
+
+
+class SampleBuffer:
+    def __init__(self, horizon_s: float) -> None:
+        self.dropped = 0
+        self.latest: dict[str, Sample] = {}  # by node
+        self._horizon_s = horizon_s
+        self._samples: list[tuple[str, Sample]] = []
+        self._lock = threading.Lock()
+
+    def put(self, batch: Batch, now_s: float) -> int:
+        """Returns the number of readings dropped."""
+        kept, dropped = [], 0
+        for sample in batch.samples:
+            timely = now_s - self._horizon_s <= sample.time_s <= now_s + MAX_CLOCK_LEAD_S and _is_name(batch.node)
+            gpus = tuple(gpu for gpu in sample.gpus if timely and _is_possible(gpu))
+            progress = tuple(job for job in sample.progress if timely and _is_possible_progress(job, now_s))
+            dropped += len(sample.gpus) - len(gpus) + len(sample.progress) - len(progress)
+            if gpus:
+                kept.append(replace(sample, gpus=gpus, progress=progress))
+        with self._lock:
+            if len(self._samples) + len(kept) > MAX_SAMPLES:
+                raise BufferFull("it is behind with the samples")
+            self.dropped += dropped
+            for sample in kept:
+                if batch.node not in self.latest or sample.time_s > self.latest[batch.node].time_s:
+                    self.latest[batch.node] = sample
+                    self._samples.append((batch.node, sample))
+        return dropped
+
+    def take(self, until_s: float) -> list[tuple[str, Sample]]:
+        """The samples up to a time, oldest first for each node. Later ones may speak of jobs that are not known yet."""
+        with self._lock:
+            taken = [entry for entry in self._samples if entry[1].time_s <= until_s]
+            self._samples = [entry for entry in self._samples if entry[1].time_s > until_s]
+        return taken
+
+
+def _is_possible(gpu: GpuSample) -> bool:
+    most_mib = gpu.memory_total_mib or MAX_MEMORY_MIB
+    return (
+        _is_name(gpu.uuid)
+        and 0 <= gpu.slot < 256
+        and _within(gpu.memory_total_mib, MAX_MEMORY_MIB, least=1)
+        and _within(gpu.memory_used_mib, MAX_MEMORY_MIB)
+        and _within(gpu.util_pct, 100)
+        and _within(gpu.power_w, MAX_GPU_W)
+        and _within(gpu.energy_j, 2**64 / 1000)
+        and all(_within(use.memory_mib, most_mib) and _within(use.util_pct, 100) for use in gpu.uses)
+        and all(0 < use.job < 2**32 for use in gpu.uses)
+    )
+
+
+def _is_possible_progress(progress: Progress, now_s: float) -> bool:
+    return _within(progress.speed, 1e12) and _within(progress.checkpoint_s, now_s + MAX_CLOCK_LEAD_S)
+
+
+def _is_name(text: str) -> bool:
+    return 0 < len(text) <= 256 and text.isprintable()
+
+
+def _within(value: float | None, most: float, least: float = 0) -> bool:
+    return value is None or (math.isfinite(value) and least <= value <= most)

@@ -1,0 +1,89 @@
+"""Feeds the policy with what the agents saw, and stores what it makes of that."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from eaco_slurm.api.samples import Sample
+from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.state.ledger import Ledger
+from eaco_slurm.daemon.ingest.energy import EnergyMeter
+from eaco_slurm.daemon.ingest.job_records import JobRecords
+from eaco_slurm.daemon.ingest.readings import Readings
+from eaco_slurm.daemon.warden import Warden
+from eaco_slurm.history.journal import Journal
+from eaco_slurm.history.queries import lesson_row
+from eaco_slurm.history.tables import JobRow
+from eaco_slurm.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Ledgers:
+    def __init__(
+        self,
+        settings: Settings,
+        policy: Policy,
+        records: JobRecords,
+        meter: EnergyMeter,
+        warden: Warden,
+        journal: Journal,
+    ) -> None:
+        self._settings, self._policy, self._records = settings, policy, records
+        self._meter, self._warden, self._journal = meter, warden, journal
+        self._readings = Readings(settings.policy.reading_s)
+        for row in records.rows.values():
+            if row.ledger:
+                try:
+                    policy.restore(row.job, msgspec.json.decode(row.ledger, type=Ledger))
+                except msgspec.DecodeError as error:
+                    log.warning("job %s: its ledger cannot be read, and starts anew: %s", row.job, error)
+
+    def digest(self, samples: Sequence[tuple[str, Sample]]) -> None:
+        on_nodes, by_raw_id = self._records.on_nodes(), self._records.by_raw_id
+        for node, sample in samples:
+            power_w = self._meter.book(node, sample, on_nodes.get(node, ()))
+            for reading in self._readings.of(sample, by_raw_id, power_w):
+                self._policy.observe(reading)
+            for progress in sample.progress:
+                if row := by_raw_id.get(progress.job):
+                    self._note_events(row, progress.checkpoint_s, sample.time_s if progress.out_of_memory else None)
+
+    def close(self, rows: Iterable[JobRow]) -> None:
+        """Let the policy learn from jobs that have ended."""
+        for row in rows:
+            self._copy(row)
+            run = self._policy.finish(row.job, row.end_s or row.try_start_s, row.state == "COMPLETED")
+            if run is not None:
+                self._journal.add(lesson_row(f"{row.key}:{row.restarts}", row.end_s or row.try_start_s, run))
+            row.ledger = None
+            self._readings.forget(row.job)
+            self._warden.forget(row.job)
+
+    def store(self, now_s: float) -> None:
+        for row in self._records.rows.values():
+            if row.end_s is None:
+                self._copy(row)
+        for number, outcome in enumerate(self._policy.take_outcomes()):
+            self._journal.add(lesson_row(f"{now_s}:{number}", now_s, outcome))
+
+    def _note_events(self, row: JobRow, checkpoint_s: float | None, out_of_memory_s: float | None) -> None:
+        if checkpoint_s and checkpoint_s > self._warden.checkpointed_s.get(row.job, row.try_start_s):
+            self._warden.checkpointed_s[row.job] = checkpoint_s
+            self._policy.checkpointed(row.job, checkpoint_s)
+        if (
+            out_of_memory_s
+            and row.last_shared_s
+            and out_of_memory_s - row.last_shared_s <= self._settings.daemon.stale_s
+        ):
+            row.out_of_memory_s = row.out_of_memory_s or out_of_memory_s
+            self._journal.add(row)
+
+    def _copy(self, row: JobRow) -> None:
+        if ledger := self._policy.ledger(row.job):
+            if row.end_s and row.restarts and row.try_start_s > (ledger.settled_s or 0):
+                ledger = ledger.after_unseen_try(row.try_start_s, row.end_s)
+            row.ledger = msgspec.json.encode(ledger).decode()
+            row.slowdown, row.predicted_slowdown = ledger.slowdown, ledger.predicted_slowdown
+            self._journal.add(row)

@@ -1,0 +1,1 @@
+"""Slurm's ways of writing things."""

@@ -1,0 +1,1 @@
+"""The optional way to Slurm, through pyslurm."""

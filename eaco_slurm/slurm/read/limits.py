@@ -1,0 +1,104 @@
+"""The limits of associations and QOS that bear on a job.
+
+Slurm applies none of its GPU limits to shards, and exempts from a limit whatever an administrator has changed. So the
+daemon must apply them itself. Where a QOS would override an association's limit, both count here.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.job import QueuedJob
+from eaco_slurm.slurm.read.cluster import Config
+
+
+class Pool(NamedTuple):
+    """A number of GPUs that some jobs may hold together."""
+
+    name: str
+    gpus: int
+
+
+@dataclass(frozen=True, slots=True)
+class JobLimits:
+    pools: tuple[Pool, ...] = ()
+    gpus_per_job: int | None = None
+    gpus_per_node: int | None = None
+    wall_min: int | None = None
+    limited: frozenset[str] = frozenset()  # every resource that has a limit of any kind
+    metered: frozenset[str] = frozenset()  # those with a limit on the resource times minutes
+    required: frozenset[str] = frozenset()  # those with a minimum
+
+
+class Limits:
+    def __init__(self, shown: str) -> None:
+        """`shown` is the output of `scontrol --oneliner show assoc_mgr`."""
+        self._associations: dict[tuple[str, str, str], dict[str, str]] = {}
+        self._qos: dict[str, dict[str, str]] = {}
+        self._known: dict[tuple[str, str, str, str], JobLimits] = {}
+        for line in shown.splitlines():
+            fields = commands.pairs(line)
+            if line.startswith("ClusterName="):
+                key = fields.get("Account", ""), _name(fields.get("UserName", "")), fields.get("Partition", "")
+                self._associations[key] = fields
+            elif line.startswith("QOS="):
+                self._qos[_name(fields["QOS"])] = fields
+
+    def of(self, job: QueuedJob, config: Config) -> JobLimits:
+        key = job.user, job.account, job.qos, job.partition
+        if key not in self._known:
+            self._known[key] = _combine(list(self._levels(job, config)))
+        return self._known[key]
+
+    def _levels(self, job: QueuedJob, config: Config) -> Iterator[tuple[str, str, str]]:
+        """Each limit's scope, name and value."""
+        partitions = job.partition.split(",")
+        own = [key for name in partitions if (key := (job.account, job.user, name)) in self._associations]
+        chain = own or [(job.account, job.user, "")]
+        account = job.account
+        while account and (account, "", "") not in chain:
+            chain.append((account, "", ""))
+            account = _name(self._associations.get(chain[-1], {}).get("ParentAccount", ""))
+        for depth, key in enumerate(chain):
+            scope = f"{key[1]} in account {key[0]} {key[2]}".strip() if key[1] else f"account {key[0]}"
+            for name, value in self._associations.get(key, {}).items():
+                # Slurm has already passed each per-job limit down to the user's association.
+                if name.startswith("Grp") or depth < max(1, len(own)):
+                    yield scope, name, value
+        for qos in {*job.qos.split(","), *(config.partitions[p].qos for p in partitions if p in config.partitions)}:
+            for name, value in self._qos.get(qos, {}).items():
+                owner = {"PU": f"{job.user} in ", "PA": f"account {job.account} in "}.get(name[-2:], "")
+                yield f"{owner}QOS {qos}", name, value
+
+
+def read() -> Limits:
+    return Limits(commands.text(commands.run("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos")))
+
+
+def _name(value: str) -> str:
+    return value.partition("(")[0]
+
+
+def _combine(levels: list[tuple[str, str, str]]) -> JobLimits:
+    found = [
+        (scope, name, resource, int(most))
+        for scope, name, value in levels
+        if "TRES" in name
+        for resource, most in re.findall(r"([^,=]+)=(\d+)", value)
+    ]
+    on_gpus = [(scope, name, most) for scope, name, resource, most in found if resource == "gres/gpu"]
+    walls = (int(value) for _, name, value in levels if name == "MaxWallPJ" and value.isdigit())
+    return JobLimits(
+        pools=tuple(
+            Pool(scope, most) for scope, name, most in on_gpus if name in ("GrpTRES", "MaxTRESPU", "MaxTRESPA")
+        ),
+        gpus_per_job=min((most for _, name, most in on_gpus if name == "MaxTRESPJ"), default=None),
+        gpus_per_node=min((most for _, name, most in on_gpus if name == "MaxTRESPN"), default=None),
+        wall_min=min(walls, default=None),
+        limited=frozenset(resource for _, _, resource, _ in found),
+        metered=frozenset(resource for _, name, resource, _ in found if "Mins" in name)
+        | {"time" for _, name, value in levels if name == "GrpWall" and value[:1].isdigit()},
+        required=frozenset(resource for _, name, resource, _ in found if name == "MinTRESPJ"),
+    )
