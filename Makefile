@@ -1,15 +1,20 @@
 PYTHON ?= python3
 VENV := .venv
 READY := $(VENV)/.installed
+SKIPPED := $(VENV)/skipped-tests
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test test-fast lint bench soak
 
 demo:
 	docker/cluster up
 	$(PYTHON) docker/demo.py
 
 test: $(READY)
-	$(VENV)/bin/pytest $(ARGS)
+	$(VENV)/bin/pytest --list-skipped=$(SKIPPED) $(ARGS)
+	tests/image/run $(SKIPPED)
+
+test-fast: $(READY)
+	$(VENV)/bin/pytest -m 'not docker' $(ARGS)
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

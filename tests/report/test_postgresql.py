@@ -1,8 +1,10 @@
 """The sums are worked out in SQL, so both databases must agree on them."""
 
+import os
 import re
 import time
 
+from eaco_slurm.api import munge
 from eaco_slurm.history.tables import GpuRow, NodeHourRow
 from tests.api.rig import START_S, company, decision, job_row, serving
 from tests.history.rig import postgresql
@@ -17,7 +19,7 @@ COMMANDS = [
 ]
 
 
-def outputs(folder, munge_socket, database=None):
+def outputs(folder, database=None):
     shared = {"shared_s": 600, "predicted_slowdown": 1.04, "gpus": 2}
     host, guest = job_row("1_2", slowdown=1.06, **shared), job_row("12", START_S + 1, slowdown=1.3, **shared)
     late = job_row("3", START_S + 14 * 3600 - 61, 60, estimated=True, user="user2", nodes="node1,node2")
@@ -25,11 +27,14 @@ def outputs(folder, munge_socket, database=None):
         GpuRow(uuid="GPU-0", node="node1", slot=1, time_s=time.time(), counter_j=1),
         NodeHourRow(hour_s=START_S, node="node1", awake_s=3600, busy_s=3600, gpu_energy_j=1e6),
     )
-    with serving(folder, munge_socket, database=database) as daemon:
+    with serving(folder, "no-munged", database=database) as daemon:
         daemon.write([host, guest, late, *company(host, guest), *node, decision("1", -1, "wait", "for readings")])
         return [re.sub(r"made .*", "", daemon.eaco(*command)) for command in COMMANDS]
 
 
-def test_postgresql_gives_the_reports_that_sqlite_gives(tmp_path, munge_socket, image):
+def test_postgresql_gives_the_reports_that_sqlite_gives(tmp_path, image, monkeypatch):
+    # A host that has Docker may have no munged.
+    monkeypatch.setattr(munge, "sign", lambda *_: "credential")
+    monkeypatch.setattr(munge, "verify", lambda *_: os.getuid())
     with postgresql(image) as server:
-        assert outputs(tmp_path, munge_socket, f"{server}/postgres") == outputs(tmp_path, munge_socket)
+        assert outputs(tmp_path, f"{server}/postgres") == outputs(tmp_path)
