@@ -10,8 +10,8 @@ from eaco_slurm.daemon.survey import Survey, World
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Sharing
 from eaco_slurm.slurm import request
-from eaco_slurm.slurm.commands import hosts
 from eaco_slurm.slurm.formats import constraints
+from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.read.details import Details

@@ -77,20 +77,3 @@ def minutes(value: str) -> int | None:
     found = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):\d+", value)
     total = int(found[1] or 0) * 1440 + int(found[2] or 0) * 60 + int(found[3]) if found else YEAR_MIN
     return None if total == YEAR_MIN else total
-
-
-def hosts(hostlist: str) -> list[str]:
-    """Expands `n[01-03,7],gpu1`."""
-    return [name for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist) for name in _expand(item)]
-
-
-def _expand(item: str) -> Iterator[str]:
-    found = re.match(r"([^\[]*)\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\](.*)", item)
-    if not found:
-        yield item
-        return
-    for span in found[2].split(","):
-        first, _, last = span.partition("-")
-        for number in range(int(first), int(last or first) + 1):
-            for rest in _expand(found[3]):
-                yield f"{found[1]}{number:0{len(first)}}{rest}"

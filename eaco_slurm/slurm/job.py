@@ -13,6 +13,7 @@ from eaco_slurm.api.marker import Marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Note, Step
 
 _ON_GPUS = {"RUNNING", "CONFIGURING", "STOPPED", "SUSPENDED", "SIGNALING", "RESIZING"}
@@ -140,7 +141,7 @@ class QueuedJob:
     @cached_property
     def nodes(self) -> list[str]:
         """Where it runs, or is pinned to."""
-        return commands.hosts(self.asked.required_nodes if self.is_waiting else self.nodelist)
+        return hosts(self.asked.required_nodes if self.is_waiting else self.nodelist)
 
     def only(self, tasks: Iterable[int]) -> "QueuedJob":
         return replace(self, tasks=tuple(tasks))

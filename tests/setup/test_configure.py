@@ -9,9 +9,9 @@ import pytest
 
 from eaco_slurm import settings
 from eaco_slurm.errors import EacoError
-from eaco_slurm.setup import conf_files, hostlists, models, scripts
+from eaco_slurm.setup import conf_files, models, scripts
 from eaco_slurm.setup.configure import output, proposal, services, topology
-from eaco_slurm.slurm.commands import hosts
+from eaco_slurm.slurm.formats.hostlists import compress, hosts
 from tests.emulator.rig import Rig
 from tests.setup.cards import cards
 
@@ -269,4 +269,4 @@ def test_models_get_their_usual_names():
 
 @pytest.mark.parametrize("hostlist", ["gpu[01-03,07],login", "n[8-9,10-11]", "a1,r2n[1-2]", "n[1,02]"])
 def test_a_hostlist_comes_back_as_it_was(hostlist):
-    assert hostlists.compress(hosts(hostlist)) == hostlist
+    assert compress(hosts(hostlist)) == hostlist

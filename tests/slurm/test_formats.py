@@ -10,6 +10,7 @@ from eaco_slurm.api import marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import constraints, gres, note
+from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.read import cluster
 from eaco_slurm.slurm.read.limits import Limits, Pool
@@ -44,7 +45,7 @@ def test_devices_and_memory():
 
 
 def test_hostlists_and_limits_of_time():
-    assert commands.hosts("n[08-10,3],r[1-2]g[1,2],solo") == "n08 n09 n10 n3 r1g1 r1g2 r2g1 r2g2 solo".split()  # noqa: SIM905
+    assert hosts("n[08-10,3],r[1-2]g[1,2],solo") == "n08 n09 n10 n3 r1g1 r1g2 r2g1 r2g2 solo".split()  # noqa: SIM905
     limits = ("10:00", "1:02:00", "2-00:01:00", "UNLIMITED", "365-00:00:00")
     assert [commands.minutes(limit) for limit in limits] == [10, 62, 2881, None, None]
 

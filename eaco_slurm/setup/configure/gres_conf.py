@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from eaco_slurm.setup import hostlists, models
+from eaco_slurm.setup import models
 from eaco_slurm.setup.conf_files import Line
 from eaco_slurm.setup.configure import topology
 from eaco_slurm.setup.configure.draft import Draft
 from eaco_slurm.setup.configure.nodes import GPU_KINDS, Group
-from eaco_slurm.slurm.commands import hosts
+from eaco_slurm.slurm.formats.hostlists import compress, hosts
 
 
 def describe_gpus(draft: Draft, group: Group, other_nodes: set[str], layout: topology.Layout) -> None:
@@ -19,7 +19,7 @@ def describe_gpus(draft: Draft, group: Group, other_nodes: set[str], layout: top
         return
     for line in old:
         if rest := _nodes(line, other_nodes) - ours:
-            draft.put(line, "NodeName", hostlists.compress(rest))
+            draft.put(line, "NodeName", compress(rest))
         else:
             draft.comment_out(line)
     for text in new:

@@ -9,8 +9,8 @@ from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import models
 from eaco_slurm.setup.conf_files import Conf, Line, items
 from eaco_slurm.setup.configure.draft import Draft
-from eaco_slurm.slurm.commands import hosts
 from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.hostlists import hosts
 
 GPU_KINDS = ("gpu", "shard", "mps")  # Slurm allows shards or MPS on a node, not both
 

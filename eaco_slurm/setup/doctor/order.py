@@ -12,7 +12,7 @@ from eaco_slurm.setup import conf_files
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped
 from eaco_slurm.setup.doctor.scheduler import CONFINE
 from eaco_slurm.setup.doctor.site import Node, Site
-from eaco_slurm.slurm.commands import hosts
+from eaco_slurm.slurm.formats.hostlists import hosts
 
 REWRITE = "Run `eaco configure` here, install its gres.conf, and restart slurmctld and slurmd."
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, warning
 from eaco_slurm.setup.doctor.site import Node, Site
-from eaco_slurm.setup.hostlists import compress
-from eaco_slurm.slurm.commands import hosts
 from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.hostlists import compress, hosts
 from eaco_slurm.slurm.read.cluster import OLDEST_SLURM
 
 CONFIGURE = "Run `eaco configure` on one of them, install what it writes, and restart slurmctld and slurmd."

@@ -7,7 +7,7 @@ from eaco_slurm.api import client, munge
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
 from eaco_slurm.setup.doctor.site import Site
-from eaco_slurm.setup.hostlists import compress
+from eaco_slurm.slurm.formats.hostlists import compress
 
 NO_DAEMON = "the daemon does not answer"
 

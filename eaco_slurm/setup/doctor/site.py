@@ -14,6 +14,7 @@ from eaco_slurm.settings import Settings
 from eaco_slurm.setup import conf_files, models
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.hostlists import hosts
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Site:
         """Those with GPUs."""
         names = {node.name for node in self.nodes}
         shown = map(commands.pairs, _scontrol("--all", "--oneliner", "show", "partition").splitlines())
-        return {one["PartitionName"]: one for one in shown if names.intersection(commands.hosts(one.get("Nodes", "")))}
+        return {one["PartitionName"]: one for one in shown if names.intersection(hosts(one.get("Nodes", "")))}
 
     @cached_property
     def limits(self) -> list[dict[str, str]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.hostlists import hosts
 
 _FIELDS = (
     *("JobIDRaw", "JobID", "User", "Account", "Partition", "JobName", "State", "Submit", "Start", "End", "NodeList"),
@@ -55,7 +56,7 @@ def _job(*row: str) -> AccountedJob:
         submit_s=commands.epoch_s(submit) or 0,
         start_s=commands.epoch_s(start),
         end_s=commands.epoch_s(end),
-        nodes=commands.hosts(nodelist),
+        nodes=hosts(nodelist),
         gpus=gres.count(tres, "gpu") or gres.count(tres, "shard"),
         submit_line=submit_line,
     )

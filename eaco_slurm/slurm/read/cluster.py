@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats.hostlists import hosts
 
 OLDEST_SLURM = (23, 11, 5)  # before it, Slurm can give a shared GPU to an exclusive job
 _UNUSABLE = re.compile(r"down(?<!powered_down)|drain|fail|future|invalid|not_responding|reboot|unknown")
@@ -89,7 +90,7 @@ def read_reservations() -> list[Reservation]:
     return [
         Reservation(
             fields["ReservationName"],
-            frozenset(commands.hosts(fields.get("Nodes", ""))),
+            frozenset(hosts(fields.get("Nodes", ""))),
             commands.epoch_s(fields["StartTime"]) or 0,
             commands.epoch_s(fields["EndTime"]) or 0,
         )
@@ -141,7 +142,7 @@ def _show(what: str) -> Iterable[dict[str, str]]:
 def _partition(fields: dict[str, str], cluster_wide: PerGpu) -> Partition:
     return Partition(
         name=fields["PartitionName"],
-        nodes=frozenset(commands.hosts(fields.get("Nodes", ""))),
+        nodes=frozenset(hosts(fields.get("Nodes", ""))),
         is_up=fields.get("State") in ("UP", "DRAIN"),
         tier=int(fields.get("PriorityTier", 1)),
         max_time_min=commands.minutes(fields.get("MaxTime", "")),
