@@ -1,0 +1,135 @@
+"""Reads what `sacct --parsable2` wrote, with a header or with a list of its fields."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from eaco_slurm import table_files
+from eaco_slurm.errors import EacoError
+from eaco_slurm.slurm.formats.dumped_job import DumpedJob, count_gpus
+from eaco_slurm.table_files import Header
+
+NOTHING = frozenset({"", "unknown", "none", "n/a", "unlimited", "partition_limit", "invalid"})
+NEEDED = {
+    "JobID": ("JobID", "JobIDRaw"),
+    "User": ("User", "UID"),
+    "Start": ("Start",),
+    "Elapsed or End": ("ElapsedRaw", "Elapsed", "End"),
+    "AllocTRES": ("AllocTRES", "AllocGRES", "ReqTRES"),
+}
+OPTIONAL = "Account", "JobName", "Submit", "State", "NNodes", "Timelimit", "TimelimitRaw"
+KNOWN = [*OPTIONAL, *(name for choices in NEEDED.values() for name in choices)]
+ADVICE = "sacct -a -X -P -o JobID,User,Account,Submit,Start,End,Elapsed,State,Timelimit,AllocTRES,JobName"
+DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)(?:\.\d+)?")
+GPUS = re.compile(r"(?:^|,)\s*(?:gres/)?gpu(:[^=,]+?)?[=:](\d+)(?=,|$|\()", re.IGNORECASE)
+NODES = re.compile(r"(?:^|,)\s*node=(\d+)", re.IGNORECASE)
+JOB_ID = re.compile(r"\d+(?:_\d+|_\[.*|\+\d+)?(\..+)?")
+
+
+def read_parsable(lines: Sequence[str], path: Path, fields: str | None) -> list[DumpedJob]:
+    header = _find_header(lines, path, fields)
+    # sacct does not escape a | in a job's name. A spreadsheet quotes instead.
+    is_as_written = header.delimiter == "|" and '"' not in header.text
+    unescaped = "JobName" if is_as_written else None
+    jobs = []
+    first_step = None
+    for row in table_files.read_rows(path, lines, header, least_cells=len(header.columns), unescaped=unescaped):
+        try:
+            job = _parse_row(row.cells)
+        except ValueError as error:
+            raise row.error(str(error)) from error
+        if job:
+            jobs.append(job)
+        elif first_step is None:
+            first_step = row
+    if first_step and not jobs:
+        raise first_step.error("every JobID has a dot, so it holds only steps and no job")
+    return jobs
+
+
+def _find_header(lines: Sequence[str], path: Path, fields: str | None) -> Header:
+    """The dump's own, or else the one that `fields` stands for."""
+    header = table_files.find_header(lines, KNOWN)
+    columns = set(header.columns)
+    if columns & {"JobID", "JobIDRaw"} and columns & {"User", "Start", "State", "Elapsed"}:
+        where = f"{path}, line {header.line}"
+    elif fields:
+        header = Header(line=0, text="", delimiter="|", columns=table_files.columns_of(fields.split(","), KNOWN))
+        where = f"{path}: --fields"
+    else:
+        first_line, _ = next(table_files.filled_lines(lines))
+        raise EacoError(
+            f"{path}, line {first_line}: no header with JobID; "
+            f"name the columns with --fields, or write the dump with: {ADVICE}"
+        )
+    for needed, choices in NEEDED.items():
+        if set(choices).isdisjoint(header.columns):
+            raise EacoError(f"{where}: the field {needed} is missing; write the dump with: {ADVICE}")
+    return header
+
+
+def _parse_row(row: dict[str, str]) -> DumpedJob | None:
+    job_id = row.get("JobID") or row.get("JobIDRaw", "")
+    match = JOB_ID.fullmatch(job_id)
+    if match is None:
+        raise ValueError(f"JobID is {job_id!r}, which is no job id")
+    if match[1]:
+        return None  # a step
+    start_s = _time_s(row, "Start")
+    end_s = _time_s(row, "End")
+    if start_s is not None and end_s is not None and end_s < start_s - 3600:  # an hour back is the end of summer time
+        raise ValueError(f"End {row['End']} is before Start {row['Start']}")
+    elapsed_s = _duration_s(row, "Elapsed", raw_unit_s=1)
+    if elapsed_s is None:
+        elapsed_s = max(end_s - start_s, 0) if start_s is not None and end_s is not None else 0.0
+    tres = row.get("AllocTRES") or row.get("AllocGRES") or row.get("ReqTRES", "")
+    return DumpedJob(
+        id=job_id,
+        user=row.get("User") or row.get("UID", ""),
+        account=row.get("Account", ""),
+        name=row.get("JobName", ""),
+        submit_s=_time_s(row, "Submit"),
+        start_s=start_s,
+        end_s=end_s,
+        elapsed_s=elapsed_s,
+        state=row.get("State", "").partition(" ")[0].rstrip("+").upper(),
+        gpus=count_gpus([(model, int(count)) for model, count in GPUS.findall(tres)]),
+        nodes=_nodes(row, tres),
+        time_limit_s=_duration_s(row, "Timelimit", raw_unit_s=60) or None,
+    )
+
+
+def _nodes(row: dict[str, str], tres: str) -> int:
+    if found := NODES.search(tres):
+        return int(found[1])
+    return int(row["NNodes"]) if row.get("NNodes", "").isdecimal() else 1
+
+
+def _time_s(row: dict[str, str], field: str) -> float | None:
+    value = row.get(field, "")
+    if value.lower() in NOTHING:
+        return None
+    try:
+        if value.isdecimal():
+            return float(value) or None
+        return datetime.fromisoformat(value).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{field} is {value!r}, not a time like 2025-01-31T14:00:00; unset SLURM_TIME_FORMAT for sacct"
+        ) from None
+
+
+def _duration_s(row: dict[str, str], field: str, raw_unit_s: int) -> float | None:
+    raw = row.get(field + "Raw", "")
+    if raw.lower() not in NOTHING:
+        if not raw.isdecimal() or len(raw) > 12:
+            raise ValueError(f"{field}Raw is {raw!r}, not a whole number")
+        return float(raw) * raw_unit_s
+    value = row.get(field, "")
+    if value.lower() in NOTHING:
+        return None
+    if not (match := DURATION.fullmatch(value)) or len(value) > 24:
+        raise ValueError(f"{field} is {value!r}, not a length of time like 1-02:03:04")
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
