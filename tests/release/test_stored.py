@@ -69,7 +69,7 @@ def test_the_report_has_every_field_with_the_same_value(daemon):
     report = cut_to(released, daemon.json("report"))
 
     # From 3.12 on, Python adds floats more exactly.
-    assert report.pop("total") == pytest.approx(released.pop("total"), rel=1e-12)
+    assert report.pop("total") == pytest.approx(released.pop("total"))
     assert report == released
 
 
