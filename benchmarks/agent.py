@@ -1,7 +1,8 @@
 """What the agent costs on a full node, and how true its speeds are. As root: `python -m benchmarks.agent`.
 
-The real `eaco agent` samples 8 emulated GPUs and posts, with MUNGE, to a listener. Each of 32 jobs draws a tqdm bar ten
-times a second. One job's log starts at 10 GB, as a sparse file, and another process floods it.
+The real `eaco agent` samples 8 emulated GPUs and posts, with MUNGE, to a listener. Of 32 jobs, half draw a tqdm bar ten
+times a second, and half print a plain line as often. One log of each kind is flooded with numbered lines, and the first
+starts at 10 GB, as a sparse file.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from tests.emulator.rig import Rig, install, until
 
 GPUS, JOBS = 8, 32
 TRUE_STEPS_PER_S = 1000 * 0.96**3  # four alexnet jobs on each GPU
-FLOOD = "while :; do yes 'INFO loader: fetched one more shard' | head -n 3000; sleep 0.2; done"
+FLOOD = "while :; do seq -f 'INFO loader: fetched shard %g' 3000; sleep 0.2; done"
 CORE_TARGET_PCT, MEMORY_TARGET_MIB = 1, 60
 
 
@@ -26,8 +27,12 @@ def start_jobs(rig: Rig, folder: Path) -> None:
         log.truncate(10 * 10**9)
     for job in range(1, JOBS + 1):
         variables = {"CUDA_VISIBLE_DEVICES": str(job % GPUS), "EACO_PROGRESS_FILE": f"{folder}/{job}.progress"}
-        step(rig, f"{job}.batch", f"train --workload alexnet --seconds 86400 >>{folder}/{job}.log 2>&1", variables)
-    rig.start(["sh", "-c", f"{FLOOD} >>{folder}/1.log"])
+        command = "train --workload alexnet --seconds 86400"
+        if job % 2 == 0:
+            command += " --log-every 0.05"
+        step(rig, f"{job}.batch", f"{command} >>{folder}/{job}.log 2>&1", variables)
+    for job in (1, 2):
+        rig.start(["sh", "-c", f"{FLOOD} >>{folder}/{job}.log"])
     until(lambda: all(len(rig.speeds(minor)) == JOBS // GPUS for minor in range(GPUS)), timeout_s=120)
 
 

@@ -49,6 +49,13 @@ def test_jobs_are_measured(emulator, listener, agent, tmp_path):
 
 
 @needs_root
+def test_plain_lines_of_a_worker_through_tee(emulator, listener, agent, tmp_path):
+    script = train("alexnet", 0, "--workers --compile-for 0.5 --log-every 0.3")
+    step(emulator, "4.batch", f"sh -c '{script} | tee {tmp_path}/copy' >{tmp_path}/log")
+    until(lambda: any(progress.speed == pytest.approx(1000, rel=0.05) for progress in reports(listener, 4)))
+
+
+@needs_root
 def test_a_checkpoint_and_then_a_death_by_memory(emulator, listener, agent, tmp_path):
     script = train("alexnet", 0, f"--checkpoint {tmp_path}/checkpoint --grow-to 20000 --grow-after 2")
     emulator.train("vgg16").stderr.read(1)

@@ -117,6 +117,16 @@ def test_speed_from_either_stream(start, look, write, stream):
     assert look(job) == ()
 
 
+def test_earlier_lines_choose_the_counter_but_give_no_speed(start, look, write):
+    write("log", "".join(f"iter {step}: loss 2.5\n" for step in range(10, 60, 10)))
+    job = start()
+    answers = [look(job)]
+    for step in (60, 70, 80):
+        write("log", f"iter {step}: loss 2.5\n")
+        answers.append(look(job))
+    assert answers == [(), (), (), (Progress(7, speed=1),)]
+
+
 def test_a_stream_that_is_no_file_is_sought_among_kin(start, look, write):
     task, script = start(os.devnull, os.devnull), start()
     task = replace(task, kin=(task.pid, script.pid))

@@ -53,7 +53,7 @@ def captured(name):
 
 def steps_in(chunks):
     parser = LogParser()
-    return [line for data in chunks for line in parser.feed(Chunk(data, 0, 1))[0] if line]
+    return [line for data in chunks for line in parser.feed(Chunk(data, 0, 1))[0] if isinstance(line, Step)]
 
 
 @pytest.mark.parametrize("sample_s", [1, 2.5, 4])

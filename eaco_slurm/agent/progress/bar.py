@@ -11,6 +11,7 @@ from eaco_slurm.agent.progress.output import Step
 BLURS_PER_STRETCH = 20  # a stretch is this much longer than the doubt about its ends, so at worst 5% off
 BREAKS_PER_STRETCH = 3  # so that one break more or less matters little
 CLOCK_SLACK_S = 2
+FILE_TIME_BLUR_S = 0.01  # a file's time moves in ticks of the kernel
 
 
 class Mark(NamedTuple):
@@ -44,8 +45,11 @@ class Bar:
         """Whether it advanced."""
         before, total = self.step.number, self.step.total
         if 2 * step.number < before:
-            self._steps += total - before if total and before < total < 2 * before else 0
-            self.step, self.in_break, before = step, True, 0
+            if total and before < total < 2 * before:  # the last steps of the epoch were not drawn
+                self._steps += total - before
+            self.step = step
+            self.in_break = True
+            before = 0
         elif step.number < before:  # another rank's copy of the bar, or a job that went back
             self._behind = step
         if step.number <= before:
@@ -53,8 +57,11 @@ class Bar:
         self._steps += step.number - before
         # Keras draws an epoch's last step only after the validation.
         finished = step.number == step.total
-        self._breaks += self.in_break or finished
-        self.step, self.in_break, self._behind = step, finished, None
+        if self.in_break or finished:
+            self._breaks += 1
+        self.step = step
+        self.in_break = finished
+        self._behind = None
         return True
 
     def stand_still(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eaco_slurm.agent.jobs.processes import Member
+from eaco_slurm.agent.progress.bars import Bars
 from eaco_slurm.agent.progress.output import LogParser, ProgressFileParser
 from eaco_slurm.agent.progress.speed import Speedometer
 from eaco_slurm.agent.progress.tail import Tail
@@ -31,11 +32,10 @@ class JobFiles:
         self.pids = {member.pid for member in members} or self.pids
         out_of_memory = self._logs.read()
         self._progress_file.read(members)
-        meters = self._progress_file.meter, self._logs.meter
         if paused:
-            for meter in meters:
-                meter.forget()
-        told, logged = (meter.take() for meter in meters)
+            self._progress_file.meter.forget()
+            self._logs.meter.forget()
+        told, logged = self._progress_file.meter.take(), self._logs.meter.take()
         speed = told if self._progress_file.meter.has_steps else logged
         return Progress(self._job, speed, self._progress_file.checkpoint_s, out_of_memory)
 
@@ -51,7 +51,7 @@ class _Log(NamedTuple):
 
 
 class _Logs:
-    """Each is read from its end as found: what it held may be an earlier run's."""
+    """Steps and errors count from the end of each as it was found: what it held may be an earlier run's."""
 
     def __init__(self) -> None:
         self.meter = Speedometer()
@@ -83,11 +83,13 @@ class _Logs:
             log.tail.close()
         else:
             self._open[log.tail.identity] = log
+            earlier_lines, _ = LogParser().feed(log.tail.look_back())
+            self.meter.recall(log.tail.identity, earlier_lines)
 
 
 class _ProgressFile:
     def __init__(self, first: Member) -> None:
-        self.meter = Speedometer()
+        self.meter = Bars()
         self.checkpoint_s: float | None = None
         self._uid = first.user.uid
         self._path = next(filter(None, map(_named_by, first.kin)), None)

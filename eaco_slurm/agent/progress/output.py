@@ -14,8 +14,8 @@ _TQDM_COUNT = re.compile(rb"(\d{1,15})(?:/(\d{1,15})|/\?|[a-z]{2,10})")
 _KERAS = re.compile(rb"(?:\x1b\[1m)? *(\d{1,15})/(?:(\d{1,15})|Unknown)\b( - \d+s - )?.*?(?:s/step|ETA: )")
 _STEP_LINE = re.compile(rb"step +(\d{1,15})")
 _ESCAPE = re.compile(rb"\x1b\[[\d;]*[A-Za-z]")
-_WORD = re.compile(rb"[a-z_]+(?: loss| acc)?")
-_NOT_TRAINING = re.compile(
+WORD = re.compile(rb"[a-z_]+(?: loss| acc)?")
+NOT_TRAINING = re.compile(
     rb"eval(?:uat[a-z]+)?|val(?:id(?:at[a-z]+)?)?|test(?:ing)?|predict[a-z]*|infer[a-z]*|sanity|sampling|generating"
     rb"|(?:down|up)?loading|fetching|extracting|map|filter|tokeniz[a-z]+|saving|writing|scanning|caching"
 )
@@ -39,7 +39,7 @@ class Step(NamedTuple):
     clock_s: int | None = None  # the bar's own elapsed time
 
 
-Line = Step | None  # None is any other text
+Line = Step | bytes | None  # bytes are a plain line; None is text that cannot hold a counter
 
 
 class LogParser:
@@ -53,9 +53,11 @@ class LogParser:
         data = chunk.data if chunk.gap else self._unfinished + chunk.data
         out_of_memory = any(sign in data for sign in _OUT_OF_MEMORY)
         *finished, last = data.replace(b"\r", b"\n").split(b"\n")
-        lines = [line for text in finished[chunk.gap :] if text for line in _parse(text)]
+        lines = [line for text in _whole(finished, chunk) if text for line in _parse(text)]
         # A bar's latest drawing has no line end until the next one comes.
-        drawn = [line for line in _parse(last) if line] if finished or not chunk.gap else []
+        drawn: list[Line] = []
+        if finished or not chunk.gap:
+            drawn = [line for line in _parse(last) if isinstance(line, Step)]
         self._unfinished = b"" if drawn or out_of_memory else last[-LINE_BYTES:]
         return lines + drawn, out_of_memory
 
@@ -68,9 +70,18 @@ class ProgressFileParser:
         """The chunk's lines, and whether one confirms a checkpoint."""
         *finished, last = (chunk.data if chunk.gap else self._unfinished + chunk.data).split(b"\n")
         self._unfinished = last[:LINE_BYTES]
-        texts = [text.strip() for text in finished[chunk.gap :]]
+        texts = [text.strip() for text in _whole(finished, chunk)]
         steps = map(_STEP_LINE.fullmatch, texts)
         return [Step(int(step[1])) if step else None for step in steps], b"checkpoint" in texts
+
+
+def without_escapes(text: bytes) -> bytes:
+    return _ESCAPE.sub(b"", text) if _ESC in text else text
+
+
+def _whole(lines: list[bytes], chunk: Chunk) -> list[bytes]:
+    """After a gap, the first line has lost its start."""
+    return lines[1:] if chunk.gap else lines
 
 
 def _parse(text: bytes) -> tuple[Line, ...]:
@@ -78,11 +89,11 @@ def _parse(text: bytes) -> tuple[Line, ...]:
         text = text[:LINE_BYTES]
         if lines := _tqdm(text) or _keras(text):
             return lines
-    return (None,) if _has_text(text) else ()
+    return (text,) if _has_text(text) else ()
 
 
 def _has_text(text: bytes) -> bool:
-    return bool((_ESCAPE.sub(b"", text) if _ESC in text else text).strip(b" \b"))
+    return bool(without_escapes(text).strip(b" \b"))
 
 
 def _keras(text: bytes) -> tuple[Line, ...]:
@@ -112,5 +123,5 @@ def _seconds(clock: bytes) -> int:
 @lru_cache(maxsize=256)
 def _describe(head: bytes) -> tuple[bytes, bool]:
     """Only the first two words say what a bar is for. Later ones are often metrics, such as `val 0.93`."""
-    words = _WORD.findall(_ESCAPE.sub(b"", head.partition(b"%|")[0][:80]).lower())[:2]
-    return words[0] if words else b"", not any(map(_NOT_TRAINING.fullmatch, words))
+    words = WORD.findall(_ESCAPE.sub(b"", head.partition(b"%|")[0][:80]).lower())[:2]
+    return words[0] if words else b"", not any(map(NOT_TRAINING.fullmatch, words))

@@ -1,100 +1,76 @@
-"""A job's speed: that of the bar on which it spends its time, among all the bars in all its files."""
+"""A job's speed from all its logs: that of a progress bar, or else that of a counter in plain lines.
 
-from collections import Counter
+The two count in different units, so a job does not go back and forth between them.
+"""
+
+from collections import defaultdict
 from collections.abc import Hashable
 
-from eaco_slurm.agent.progress.bar import Bar
+from eaco_slurm.agent.progress.bars import MAX_BARS, TAKEOVER, Bars
 from eaco_slurm.agent.progress.output import Line, Step
+from eaco_slurm.agent.progress.plain_log import PlainLog
 from eaco_slurm.agent.progress.tail import Chunk
-
-MAX_BARS = 16
-FILE_TIME_BLUR_S = 0.01  # a file's time moves in ticks of the kernel
-TAKEOVER = 2  # another bar counts in other units, so it must be this much busier to take the lead
 
 
 class Speedometer:
     def __init__(self) -> None:
-        self._files: dict[Hashable, _File] = {}
-        self._lead: Bar | None = None
-        self._speeds: dict[Bar, float | None] = {}
+        self._bars = Bars()
+        self._unfinished_bars: set[tuple[Hashable, bytes, int]] = set()
+        self._bar_drawn_s = 0.0
+        self._now_s = 0.0
+        self._plain_logs: dict[Hashable, PlainLog] = defaultdict(PlainLog)
+        self._counted: PlainLog | None = None  # the one that has given the job's speed
+        self._speeds: dict[PlainLog, float | None] = {}
 
-    @property
-    def has_steps(self) -> bool:
-        return any(file.bars for file in self._files.values())
+    def recall(self, file: Hashable, lines: list[Line]) -> None:
+        """What a file held before the agent looked. It gives no speed, but tells what to count."""
+        if self._counted is None and not self._bars_come_first(file, lines):
+            self._plain_logs[file].recall(lines)
 
     def feed(self, file: Hashable, lines: list[Line], chunk: Chunk) -> None:
-        if file not in self._files:
-            self._files[file] = _File(chunk.after_s)
-        self._speeds |= self._files[file].feed(lines, chunk)
+        self._now_s = chunk.before_s
+        if self._counted is None:
+            self._bars.feed(file, lines, chunk)
+            if self._bars_come_first(file, lines):
+                self._bar_drawn_s = chunk.before_s
+                return
+        log = self._plain_logs[file]
+        self._speeds[log] = log.feed(lines, chunk)
 
     def take(self) -> float | None:
-        """Steps a second since the last speed, if what was fed since the last call tells it."""
+        """The speed since the last one, if what was fed since the last call tells it."""
         speeds, self._speeds = self._speeds, {}
-        for bar in speeds:
-            lead = self._lead
-            margin = 1 if lead is None or lead.across_breaks is None else TAKEOVER
-            if bar.step.training and (lead is None or bar.busy_s > margin * lead.busy_s):
-                self._lead = bar
-        return speeds.get(self._lead) if self._lead else None
+        if self._counted is None and (speed := self._bars.take()) is not None:
+            return speed
+        log = self._counted or self._best_plain_log()
+        if log is None or speeds.get(log) is None:
+            return None
+        self._counted = log
+        log.choice.has_given_speed = True
+        return speeds[log]
 
     def forget(self) -> None:
         """Let no stretch span this moment, as the job is paused."""
         self._speeds = {}
-        for file in self._files.values():
-            for bar in file.bars:
-                bar.forget()
+        self._bars.forget()
+        for log in self._plain_logs.values():
+            log.forget()
 
+    def _bars_come_first(self, file: Hashable, lines: list[Line]) -> bool:
+        """Whether a training bar is drawn or under way. Plain lines count only from the last such bar on."""
+        steps = [line for line in lines if isinstance(line, Step) and line.training]
+        for step in steps:
+            if step.number == step.total:
+                self._unfinished_bars.discard((file, step.label, step.total))
+            elif step.total and len(self._unfinished_bars) < MAX_BARS:
+                self._unfinished_bars.add((file, step.label, step.total))
+        if steps:
+            self._plain_logs.clear()
+        return bool(steps or self._unfinished_bars)
 
-class _File:
-    def __init__(self, start_s: float) -> None:
-        self.bars: list[Bar] = []
-        self._drawing: Bar | None = None
-        self._advanced_s = start_s
-
-    def feed(self, lines: list[Line], chunk: Chunk) -> dict[Bar, float | None]:
-        """The speed of each bar that advanced."""
-        advances, latest, ends_chunk = self._replay(lines)
-        speeds = {}
-        for bar in self.bars:
-            bar.after_gap |= chunk.gap
-            if bar not in advances:
-                bar.stand_still()
-            elif bar is latest and ends_chunk and chunk.timed and not chunk.relayed:
-                speeds[bar] = bar.measure(chunk.before_s, FILE_TIME_BLUR_S)
-            else:
-                # It was last drawn within about one of its intervals of the end, unless a break has begun.
-                since_s = min(self._advanced_s, chunk.after_s) if chunk.relayed else chunk.after_s
-                interval_s = (chunk.before_s - since_s) / advances[bar]
-                speeds[bar] = bar.measure(chunk.before_s, interval_s + FILE_TIME_BLUR_S)
-        if latest:
-            latest.busy_s += chunk.before_s - self._advanced_s
-            self._advanced_s = chunk.before_s
-        return speeds
-
-    def _replay(self, lines: list[Line]) -> tuple[Counter[Bar], Bar | None, bool]:
-        """How often each bar advanced, which did so last, and whether nothing was written later."""
-        advances: Counter[Bar] = Counter()
-        latest, ends_chunk = None, False
-        for step in lines:
-            if step is None:
-                ends_chunk = False
-            elif (bar := self._bar_of(step)).see(step):
-                advances[bar] += 1
-                latest, ends_chunk = bar, True
-            elif step != bar.step or step.clock_s is None or bar is not latest:  # else redrawn at once, with metrics
-                ends_chunk = False
-        return advances, latest, ends_chunk
-
-    def _bar_of(self, step: Step) -> Bar:
-        if self._drawing:
-            if self._drawing.draws(step):
-                return self._drawing
-            self._drawing.in_break = True
-        self._drawing = next((bar for bar in self.bars if bar.draws(step)), None) or self._add(Bar(step))
-        return self._drawing
-
-    def _add(self, bar: Bar) -> Bar:
-        if len(self.bars) == MAX_BARS:
-            self.bars.remove(min(self.bars, key=lambda old: old.busy_s))
-        self.bars.append(bar)
-        return bar
+    def _best_plain_log(self) -> PlainLog | None:
+        """After a bar, only once the job has gone on without it for long enough to show that it was a preparation."""
+        if self._now_s - self._bar_drawn_s < TAKEOVER * self._bars.measured_s:
+            return None
+        leads = {log: log.choice.lead.identity for log in self._plain_logs.values() if log.choice.lead}
+        return min(leads, key=lambda log: leads[log], default=None)

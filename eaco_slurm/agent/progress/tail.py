@@ -50,6 +50,15 @@ class Tail:
     def rewind(self, count: int = TAIL_BYTES) -> None:
         self._offset = max(0, self._offset - count)
 
+    def look_back(self) -> Chunk:
+        """The last of what was there when the file was opened. Its times are unknown."""
+        start = max(0, self._offset - TAIL_BYTES)
+        try:
+            data = os.pread(self._descriptor, self._offset - start, start)
+        except OSError:
+            data = b""
+        return Chunk(data, 0, self._read_s, timed=False, gap=start > 0)
+
     def read(self) -> Chunk | None:
         """None if nothing is new, or if the file system fails for now."""
         try:
