@@ -37,7 +37,9 @@ class Sampler:
 
 def _use(job: int, processes: list[GpuProcess]) -> Use:
     util_pct = _sum([process.util_pct for process in processes])
-    return Use(job, _sum([process.memory_mib for process in processes]), util_pct and min(util_pct, 100.0))
+    if util_pct is not None:
+        util_pct = min(util_pct, 100.0)
+    return Use(job, _sum([process.memory_mib for process in processes]), util_pct)
 
 
 def _sum(parts: list[float | None]) -> float | None:

@@ -41,7 +41,9 @@ def _sample_forever(sampler: Sampler, sender: Sender, sample_s: float) -> None:
         sender.add(sample)
         _log_changes(sample, troubles)
         now_s = time.monotonic()
-        due_s = due_s + sample_s if due_s + sample_s > now_s else now_s + sample_s  # a missed sample is not made up
+        due_s += sample_s
+        if due_s <= now_s:  # a missed sample is not made up
+            due_s = now_s + sample_s
         time.sleep(due_s - now_s)
 
 

@@ -34,7 +34,8 @@ class Campaign:
             if why_not := run.failure or self._why_too_short(run) or _why_unread(run):
                 self._say(f"  left out: {printable(why_not)}")
             else:
-                self.measured.append(Measured(workload, run, solo := _solo(workload, run)))
+                solo = _solo(workload, run)
+                self.measured.append(Measured(workload, run, solo))
                 self._say(f"  {len(self.measured)}: {_describe(solo)}")
 
     def run_pairs(self, twins: bool, memory_margin: float) -> None:
@@ -42,8 +43,11 @@ class Campaign:
         for first, second in choose(range(len(self.measured)), 2):
             self._say(f"Together: {first + 1} and {second + 1}")
             both = self.measured[first], self.measured[second]
-            why_not = _why_apart(both[0].run, both[1].run, memory_margin)
-            self._say(f"  skipped: {why_not}" if why_not else f"  {self._run_pair((first, second), both)}")
+            if why_not := _why_apart(both[0].run, both[1].run, memory_margin):
+                self._say(f"  skipped: {why_not}")
+            else:
+                outcome = self._run_pair((first, second), both)
+                self._say(f"  {outcome}")
 
     def _run_pair(self, members: tuple[int, int], both: Sequence[Measured]) -> str:
         runs = self._run(*(one.workload for one in both))
@@ -54,7 +58,8 @@ class Campaign:
         if why_not := self._why_too_short(runs[0]):
             return f"skipped: {why_not}"
         first, second = (run.slowdown_from(one.run) for run, one in zip(runs, both, strict=True))
-        self.pairs.append(pair := Pair(members, (first, second), mean(runs[0].powers_w)))
+        pair = Pair(members, (first, second), mean(runs[0].powers_w))
+        self.pairs.append(pair)
         slowdowns = " and ".join(number(slowdown, "{:.3f}") for slowdown in pair.slowdowns)
         return f"slowdowns {slowdowns}, {number(pair.power_w, '{:.0f}')} W"
 
@@ -70,7 +75,9 @@ class Campaign:
 
 
 def _why_unread(run: Measurements) -> str:
-    return "" if mean(run.utils_pct) and run.peak_memory_mib else "the driver showed no work or no memory of it"
+    if mean(run.utils_pct) and run.peak_memory_mib:
+        return ""
+    return "the driver showed no work or no memory of it"
 
 
 def _why_apart(first: Measurements, second: Measurements, memory_margin: float) -> str:
@@ -78,8 +85,9 @@ def _why_apart(first: Measurements, second: Measurements, memory_margin: float) 
         return "they use different GPUs"
     needed_mib = (first.peak_memory_mib + second.peak_memory_mib) * memory_margin
     capacity_mib = min(gpu.memory_total_mib or 0 for gpu in first.gpus.values())
-    fits = needed_mib <= capacity_mib
-    return "" if fits else f"their peaks and the margin need {needed_mib:.0f} of {capacity_mib:.0f} MiB"
+    if needed_mib <= capacity_mib:
+        return ""
+    return f"their peaks and the margin need {needed_mib:.0f} of {capacity_mib:.0f} MiB"
 
 
 def _solo(workload: Workload, run: Measurements) -> Solo:
@@ -97,6 +105,6 @@ def _solo(workload: Workload, run: Measurements) -> Solo:
 
 
 def _describe(solo: Solo) -> str:
-    speed = "no progress bar" if solo.speed is None else f"{solo.speed:.4g} steps/s"
+    speed = "no speed in its output" if solo.speed is None else f"{solo.speed:.4g} steps/s"
     load = f"{solo.util_pct:.0f}% busy, {solo.peak_memory_mib:.0f} MiB, {number(solo.power_w, '{:.0f}')} W"
     return f"{counted(solo.gpus, 'GPU')}, {load}, {speed}"

@@ -5,10 +5,12 @@ import os
 import re
 from pathlib import Path
 
+from eaco_slurm import text_files
 from eaco_slurm.api import client
 from eaco_slurm.errors import EacoError
 from eaco_slurm.profile import results
 from eaco_slurm.profile.results import Results
+from eaco_slurm.report.text import counted
 from eaco_slurm.settings import Daemon
 from eaco_slurm.setup.conf_files import read_text
 
@@ -18,9 +20,7 @@ HEAD_BYTES = 4096
 def send(daemon: Daemon, profile: Results, user: str | None = None) -> str:
     """Returns what the daemon made of it, in words."""
     answer = client.call(daemon, "/v1/profile", {"profile": results.to_document(profile), "user": user})
-    counts = " and ".join(
-        f"{answer[kind]} {kind[:-1] if answer[kind] == 1 else kind}" for kind in ("workloads", "pairs")
-    )
+    counts = f"{counted(answer['workloads'], 'workload')} and {counted(answer['pairs'], 'pair')}"
     known = f"; it had {answer['known']} already" if answer["known"] else ""
     return "\n".join([f"Added {counts} to the history of {answer['user']}{known}.", *answer["notes"]])
 
@@ -43,12 +43,12 @@ def save(profile: Results, path: Path) -> str:
 
 
 def is_profile(path: Path) -> bool:
-    """A dump may be huge, so this reads only the start. Dropping NULs makes do for UTF-16. A pipe is left unread."""
+    """A dump may be huge, so this reads only the start. A pipe is left unread."""
     if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
-        head = file.read(HEAD_BYTES).replace(b"\0", b"")
-    return bool(re.match(rb'\W{0,3}\s*\{[^{\[]*"format"\s*:\s*"' + results.FORMAT.encode(), head))
+        head = text_files.decode(file.read(HEAD_BYTES), errors="replace")
+    return bool(re.match(r'\s*\{[^{\[]*"format"\s*:\s*"' + results.FORMAT, head))
 
 
 def load(path: Path) -> Results:

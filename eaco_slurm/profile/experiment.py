@@ -71,18 +71,24 @@ class _Experiment:
         starts_s = [run.busy_since_s for run in self.runs]
         warm = all(start_s is not None and before_s >= start_s + self._timing.warmup_s for start_s in starts_s)
         for number, run in enumerate(self.runs):
-            run.add(readings, {member.pid for member in members.get(number, ())}, now_s, warm)
+            run.add(readings, {member.pid for member in members.get(number, ())}, now_s, warm=warm)
             if warm:
                 run.measured_s += now_s - before_s
-                run.speeds += filter(None, [speeds.get(number)])
+                if speed := speeds.get(number):
+                    run.speeds.append(speed)
         self._check_gpus(readings)
 
     def _check_gpus(self, readings: list[Reading]) -> None:
         for reading in readings:
-            if any(reading.gpu.uuid in run.gpus for run in self.runs):
-                strangers = self._owners.strangers & _pids([reading])
-                if trouble := reading.gpu.trouble or (strangers and f"process {min(strangers)} uses it too"):
-                    raise EacoError(f"cannot measure on GPU {reading.gpu.slot}: {trouble}; choose another")
+            is_used = any(reading.gpu.uuid in run.gpus for run in self.runs)
+            if is_used and (trouble := self._trouble(reading)):
+                raise EacoError(f"cannot measure on GPU {reading.gpu.slot}: {trouble}; choose another")
+
+    def _trouble(self, reading: Reading) -> str | None:
+        if reading.gpu.trouble:
+            return reading.gpu.trouble
+        strangers = self._owners.strangers & _pids([reading])
+        return f"process {min(strangers)} uses it too" if strangers else None
 
     def _has_ended(self) -> bool:
         late = time.monotonic() > self._began_s + self._timing.start_s

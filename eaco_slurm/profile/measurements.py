@@ -19,15 +19,17 @@ class Measurements:
     measured_s: float = 0.0
     failure: str = ""
 
-    def add(self, readings: Sequence[Reading], own: set[int], now_s: float, counts: bool) -> None:
+    def add(self, readings: Sequence[Reading], own: set[int], now_s: float, *, warm: bool) -> None:
         """Memory always counts; the rest only once every run has warmed up."""
         used = [reading for reading in readings if any(process.pid in own for process in reading.processes)]
         self.gpus |= {reading.gpu.uuid: reading.gpu for reading in used}
         uses = [_use(reading, own) for reading in used]
         self.peak_memory_mib = max([self.peak_memory_mib, *(memory_mib or 0.0 for memory_mib, _ in uses)])
-        if self.busy_since_s is None and any(reading.gpu.util_pct for reading in used):
-            self.busy_since_s = now_s if any(util_pct != 0 for _, util_pct in uses) else None
-        if counts:
+        gpu_is_busy = any(reading.gpu.util_pct for reading in used)
+        may_be_its_work = any(util_pct != 0 for _, util_pct in uses)
+        if self.busy_since_s is None and gpu_is_busy and may_be_its_work:
+            self.busy_since_s = now_s
+        if warm:
             self.utils_pct += [util_pct for _, util_pct in uses if util_pct is not None]
             self.powers_w += [reading.gpu.power_w for reading in used if reading.gpu.power_w is not None]
 
@@ -49,7 +51,9 @@ def _use(reading: Reading, own: set[int]) -> tuple[float | None, float | None]:
     alone = len(processes) == len(reading.processes)
     memory_mib = _sum([process.memory_mib for process in processes], reading.gpu.memory_used_mib if alone else None)
     util_pct = _sum([process.util_pct for process in processes], reading.gpu.util_pct if alone else None)
-    return memory_mib, util_pct and min(util_pct, 100.0)
+    if util_pct is None:
+        return memory_mib, None
+    return memory_mib, min(util_pct, 100.0)
 
 
 def _sum(parts: list[float | None], otherwise: float | None) -> float | None:

@@ -26,7 +26,9 @@ def of_command(command: str, tag: str = "") -> Workload:
     """As `eaco-sbatch --wrap COMMAND`."""
     if not command.strip():
         raise EacoError("a command is empty")
-    return _workload(tag or command, [*[f"--eaco-tag={tag}"] * bool(tag), f"--wrap={command}"])
+    if tag:
+        return _workload(tag, [f"--eaco-tag={tag}", f"--wrap={command}"])
+    return _workload(command, [f"--wrap={command}"])
 
 
 def of_script(call: str) -> Workload:
@@ -35,8 +37,9 @@ def of_script(call: str) -> Workload:
         words = shlex.split(call)
     except ValueError as error:
         raise EacoError(f"cannot split {call!r} into a script and its arguments: {error}") from error
-    if not words or not Path(words[0]).is_file():
-        raise EacoError(f"there is no script {(*words, '')[0]!r}")
+    name = words[0] if words else ""
+    if not Path(name).is_file():
+        raise EacoError(f"there is no script {name!r}")
     return _workload(call, ["--", *words])
 
 

@@ -19,18 +19,21 @@ def digests(
     script: bytes, arguments: Sequence[str], tag: str = "", variables: Sequence[str] = (), path: str = ""
 ) -> tuple[str, str]:
     """The exact digest and the workload's, of a script with its arguments and the `NAME=value` words passed to it."""
-    head, tail = directives.head(script), sha256(script[directives.MAX_HEAD_BYTES :]).hex()
+    head = directives.head(script)
+    tail = sha256(script[directives.MAX_HEAD_BYTES :]).hex()
     variables = sorted({*variables, *_exported(directives.sbatch_options(script).values(), {})})
     inputs = " ".join([*variables, *arguments]).split()
     if _is_launcher(script):
         # Only its dates, UUIDs and file name tell one sweep from the next.
-        parts = [normalise.Part(text, False) for text in (head, path, *inputs)]
+        parts = [normalise.Part(text, tuning=False) for text in (head, path, *inputs)]
     elif sum(map(len, inputs)) > directives.MAX_HEAD_BYTES:
-        parts = [*normalise.parts(head, (), ()), normalise.Part(" ".join(inputs), False)]
+        parts = [*normalise.parts(head, (), ()), normalise.Part(" ".join(inputs), tuning=False)]
     else:
         parts = normalise.parts(head, arguments, variables)
-    workload = ["tag", tag] if tag else ["workload", tail, *(part.text for part in parts if not part.tuning)]
-    return _digest(["exact", tag, tail, *(part.text for part in parts)]), _digest(workload)
+    exact = _digest(["exact", tag, tail, *(part.text for part in parts)])
+    if tag:
+        return exact, _digest(["tag", tag])
+    return exact, _digest(["workload", tail, *(part.text for part in parts if not part.tuning)])
 
 
 def digests_of_command(

@@ -40,7 +40,7 @@ def in_environment(environment: Mapping[str, str]) -> Chosen:
         if variable in known:
             chosen[known[variable]] = _value(known[variable], variable, text)
         # A site may have EACO_* variables of its own, so only a near miss is a mistake.
-        elif meant := _closest(variable.removeprefix("EACO_"), 0.8):
+        elif meant := _closest(variable.removeprefix("EACO_"), likeness=0.8):
             raise EacoError(f"unknown variable {variable!r}; did you mean EACO_{meant.upper()}?")
     return chosen
 
@@ -59,7 +59,8 @@ def _from_words(words: list[str]) -> Chosen:
     line = options.parse([re.sub(r"^--(?!eaco)", _PREFIX, word) for word in words])
     stray = [*(line.words[option.span.start] for option in line.options if not option.own), *line.operands]
     if stray or line.heterogeneous:
-        raise EacoError(f"{(stray or [':'])[0]!a} is no option; write two plain hyphens, as in --eaco-tag=NAME")
+        word = stray[0] if stray else ":"
+        raise EacoError(f"{word!a} is no option; write two plain hyphens, as in --eaco-tag=NAME")
     return _from_options(line.options)
 
 
@@ -68,7 +69,7 @@ def _from_options(own: Iterable[options.Option]) -> Chosen:
     chosen: Chosen = {}
     for name, text, _ in own:
         if name not in known:
-            meant = _closest(name[len(options.OWN_PREFIX) :], 0.6)
+            meant = _closest(name[len(options.OWN_PREFIX) :], likeness=0.6)
             advice = f"did you mean {_option(meant)}?" if meant else "see --eaco-help"
             raise EacoError(f"unknown option {name!r}; {advice}")
         if text is None and name.removeprefix(_PREFIX) in options.OWN_VALUED:
@@ -84,7 +85,8 @@ def _option(field: str) -> str:
 def _closest(written: str, likeness: float) -> str:
     from difflib import get_close_matches  # only on this path, to keep it out of every submission
 
-    close = get_close_matches(written[:50].lower().strip("-_").replace("-", "_"), Choices._fields, 1, likeness)
+    field = written[:50].lower().strip("-_").replace("-", "_")
+    close = get_close_matches(field, Choices._fields, n=1, cutoff=likeness)
     return close[0] if close else ""
 
 
@@ -97,7 +99,9 @@ def _value(field: str, source: str, text: str) -> Any:
 
 
 def _slowdown(text: str) -> float | None:
-    return float(text) if re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) and 1 <= float(text) <= MAX_SLOWDOWN else None
+    if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
+        return None
+    return float(text) if 1 <= float(text) <= MAX_SLOWDOWN else None
 
 
 def _tag(text: str) -> str | None:

@@ -61,8 +61,9 @@ def split(text: str) -> list[str]:
             words[-1] += piece[0] if escaped is None else escaped
     if quote:
         raise EacoError(f"an unmatched {quote}")
+    if not words[0]:  # the text starts with a space
+        del words[0]
     # sbatch also stops reading a line at an empty word, such as "".
-    words = words[not words[0] :]
     return words[: words.index("")] if "" in words else words
 
 

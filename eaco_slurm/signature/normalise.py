@@ -29,17 +29,21 @@ class Part(NamedTuple):
 
 def parts(script: str, arguments: Sequence[str], variables: Sequence[str]) -> list[Part]:
     """`variables` are the `NAME=value` words that the script finds in its environment."""
-    code = _QUOTED_OR_COMMENT.sub(lambda found: found[1] or "", script).replace("\\\n", " ")
-    lines, left = _bind(code.split("\n"), " ".join(arguments).split())
+    code = _without_comments(script).replace("\\\n", " ")
+    lines, left = _bind_arguments(code.split("\n"), " ".join(arguments).split())
     labels: dict[str, str] = {}
-    return [part for line in (*variables, *lines, " ".join(left)) for part in _parts(line, labels)]
+    return [part for line in (*variables, *lines, " ".join(left)) for part in _parts_of_line(line, labels)]
 
 
 def variables_read(script: str) -> set[str]:
-    return set(_VARIABLE.findall(_QUOTED_OR_COMMENT.sub(lambda found: found[1] or "", script)))
+    return set(_VARIABLE.findall(_without_comments(script)))
 
 
-def _bind(lines: list[str], arguments: list[str]) -> tuple[list[str], list[str]]:
+def _without_comments(script: str) -> str:
+    return _QUOTED_OR_COMMENT.sub(lambda found: found[1] or "", script)
+
+
+def _bind_arguments(lines: list[str], arguments: list[str]) -> tuple[list[str], list[str]]:
     """Put the arguments in place of `$1` and the like, where their use shows what they are. Returns those left."""
     commands = "\n".join(line for line in lines if not _HOUSEKEEPING.match(line))
     used = {int(bare or braced) for bare, braced in _POSITION.findall(commands)}
@@ -56,7 +60,7 @@ def _bind(lines: list[str], arguments: list[str]) -> tuple[list[str], list[str]]
     return [line if _HOUSEKEEPING.match(line) else _POSITION.sub(argument, line) for line in lines], []
 
 
-def _parts(line: str, labels: dict[str, str]) -> Iterator[Part]:
+def _parts_of_line(line: str, labels: dict[str, str]) -> Iterator[Part]:
     """`labels` gathers the variables that were dropped, since `configs/$RUN_NAME.yaml` makes one matter after all."""
     housekeeping = _HOUSEKEEPING.match(line)
     for name, value in _pairs(_words(line)):
@@ -64,11 +68,11 @@ def _parts(line: str, labels: dict[str, str]) -> Iterator[Part]:
         if role in (Role.LABEL, Role.CHECKPOINT):
             labels[name] = labels.get(name, "")[-_MAX_EXPANSION:] + value[-_MAX_EXPANSION:]
         if role is Role.CHECKPOINT and (size := roles.model_size(value)):
-            yield Part(size, False)
+            yield Part(size, tuning=False)
         elif role in (Role.WORKLOAD, Role.TUNING):
             if labels and not housekeeping:
                 value = _VARIABLE.sub(lambda found: labels.get(found[1], found[0]), value)
-            yield Part(f"{name}={roles.without_stamps(value)}", role is Role.TUNING)
+            yield Part(f"{name}={roles.without_stamps(value)}", tuning=role is Role.TUNING)
 
 
 def _words(line: str) -> list[str]:
@@ -81,8 +85,9 @@ def _pairs(words: list[str]) -> Iterator[tuple[str, str]]:
     """`--name value` and `name=value` as a name and a value; any other word as a value with no name."""
     index = 0
     while index < len(words):
-        word, following = words[index], "".join(words[index + 1 : index + 2])
+        word = words[index]
         index += 1
+        following = words[index] if index < len(words) else ""
         if _is_assignment(word):
             name, _, value = word.partition("=")
             yield name, value

@@ -23,7 +23,8 @@ _VALUED = """
     resources segment signal sockets-per-node switches tasks-per-node thread-spec threads-per-core time/t time-min tmp
     tres-bind tres-per-task uid wait-all-nodes wckey wrap
 """
-TAKES_VALUE = {entry.partition("/")[0]: table is _VALUED for table in (_FLAGS, _VALUED) for entry in table.split()}
+TAKES_VALUE = {entry.partition("/")[0]: False for entry in _FLAGS.split()}
+TAKES_VALUE |= {entry.partition("/")[0]: True for entry in _VALUED.split()}
 _SHORT = {entry[-1]: entry[:-2] for entry in (_FLAGS + _VALUED).split() if "/" in entry}
 
 
@@ -62,14 +63,19 @@ class CommandLine(NamedTuple):
 def parse(words: Sequence[str], is_script: Callable[[str], bool] = lambda word: False) -> CommandLine:
     """`is_script` tells whether the word after an unknown option could be the script, and so not its value."""
     options: list[Option] = []
-    index, heterogeneous, doubt = 0, False, ""
+    index = 0
+    heterogeneous = False
+    doubt = ""
     while index < len(words) and words[index] != "--":
         if words[index] == ":":
-            index, heterogeneous = index + 1, True
+            heterogeneous = True
+            index += 1
             continue
         if words[index] == "-" or not words[index].startswith("-"):
             break
-        found = [_long(words, index, is_script)] if words[index].startswith("--") else _short(words, index)
+        found = (
+            [_long_option(words, index, is_script)] if words[index].startswith("--") else _short_options(words, index)
+        )
         options += found
         index = found[-1].span.stop
         doubt = doubt or _doubt(found[-1], words[index : index + 1])
@@ -78,12 +84,12 @@ def parse(words: Sequence[str], is_script: Callable[[str], bool] = lambda word: 
     return CommandLine(tuple(words), tuple(options), tuple(words[index:]), heterogeneous, doubt)
 
 
-def _long(words: Sequence[str], index: int, is_script: Callable[[str], bool]) -> Option:
+def _long_option(words: Sequence[str], index: int, is_script: Callable[[str], bool]) -> Option:
     written, attached, value = words[index].partition("=")
     name = _full_name(written)
     if attached:
         return Option(name, value, range(index, index + 1))
-    if index + 1 < len(words) and _takes(name, words[index + 1], is_script):
+    if index + 1 < len(words) and _takes_next_word(name, words[index + 1], is_script):
         return Option(name, words[index + 1], range(index, index + 2))
     return Option(name, None, range(index, index + 1))
 
@@ -95,7 +101,7 @@ def _full_name(written: str) -> str:
     return candidates[0] if len(candidates) == 1 else written
 
 
-def _takes(name: str, following: str, is_script: Callable[[str], bool]) -> bool:
+def _takes_next_word(name: str, following: str, is_script: Callable[[str], bool]) -> bool:
     if name in TAKES_VALUE:
         return TAKES_VALUE[name]
     if name.lower().startswith(OWN_PREFIX):
@@ -104,7 +110,7 @@ def _takes(name: str, following: str, is_script: Callable[[str], bool]) -> bool:
     return not following.startswith("-") and following != ":" and not is_script(following)
 
 
-def _short(words: Sequence[str], index: int) -> list[Option]:
+def _short_options(words: Sequence[str], index: int) -> list[Option]:
     word, span = words[index], range(index, index + 1)
     flags: dict[str, Option] = {}
     for position, letter in enumerate(word[1:], 2):

@@ -70,7 +70,9 @@ def role(name: str, value: str) -> Role:
     is_path = any(mark in value for mark in "/.$")
     if _CHECKPOINT.fullmatch(last) and (is_path or last.endswith("dir")):
         return Role.CHECKPOINT
-    return Role.LABEL if _LABEL.fullmatch(whole) or (is_path and last in _LABEL_IF_PATH) else Role.WORKLOAD
+    if _LABEL.fullmatch(whole) or (is_path and last in _LABEL_IF_PATH):
+        return Role.LABEL
+    return Role.WORKLOAD
 
 
 def model_size(path: str) -> str:

@@ -36,10 +36,13 @@ def recover(submit_line: str, script: bytes) -> options.CommandLine:
 
 
 def _without_command(text: str, command: bytes) -> str:
+    """The line with a `-` in place of the text of `--wrap`, whose words would pass for options."""
     before, option, after = text.partition(" --wr")
+    if not option:
+        return text
     flat = " ".join(command[: 2 * len(text)].decode(errors="surrogateescape").split())
     spelling, separator, rest = after.partition("=" if "=" in after[:3] else " ")
-    return before + option + spelling + separator + "-" + rest.removeprefix(flat) if option else text
+    return before + option + spelling + separator + "-" + rest.removeprefix(flat)
 
 
 def _rejoined(line: options.CommandLine, wrapped: bool) -> list[str]:

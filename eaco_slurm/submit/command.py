@@ -11,7 +11,7 @@ from eaco_slurm.errors import EacoError
 from eaco_slurm.signature import choices, options
 from eaco_slurm.submit import sbatch, script, submission
 
-_SBATCH_ANSWERS = {"help", "usage", "version", "autocomplete"}  # with these it reads no script
+_SBATCH_ANSWERS = {"usage", "version", "autocomplete"}  # with these, as with --help, it reads no script
 
 
 class Verbatim(click.Command):
@@ -70,15 +70,15 @@ def _run(line: options.CommandLine) -> None:
     terminal = os.isatty(2)
     plan = submission.Submission(line.for_sbatch())
     try:
-        if _SBATCH_ANSWERS & line.values().keys():
-            plan = plan._replace(note="--eaco-help lists the options that EaCO adds" * ("help" in line.values()))
-        else:
+        if "help" in line.values():
+            plan = plan._replace(note="--eaco-help lists the options that EaCO adds")
+        elif not _SBATCH_ANSWERS & line.values().keys():
             text = script.read(line)
             chosen = choices.in_script(text or b"") | chosen
             if chosen.get("explain"):
                 click.echo(submission.explain(line, text, choices.Choices(**chosen), site))
                 return
-            plan = submission.prepare(line, text, choices.Choices(**chosen), site, terminal)
+            plan = submission.prepare(line, text, choices.Choices(**chosen), site, terminal=terminal)
     except EacoError:
         raise
     except Exception as error:  # a fault of EaCO's must not cost anyone a submission
@@ -88,7 +88,7 @@ def _run(line: options.CommandLine) -> None:
     real = sbatch.find(site.submit.sbatch)
     if terminal and plan.note and "quiet" not in line.values():
         _say(plan.note)
-    sbatch.become(real, plan.arguments, plan.fresh_log)
+    sbatch.become(real, plan.arguments, fresh_log=plan.fresh_log)
 
 
 def _say(text: str) -> None:

@@ -31,16 +31,15 @@ def summary(answer: Answer, marker: Marker, request: Request) -> str:
     """One line."""
     figures = _figures(answer.forecast)
     alone = " and ".join(figures[name] for name in ("runtime", "energy") if name in figures)
-    return _verdict(answer, marker, request) + (f"; alone it takes about {alone}" if alone else "")
+    verdict = _verdict(answer, marker, request)
+    return f"{verdict}; alone it takes about {alone}" if alone else verdict
 
 
 def explanation(answer: Answer, marker: Marker, request: Request) -> str:
     """A table of all that is known."""
-    runs, match = answer.forecast.get("runs"), MATCHES.get(answer.forecast.get("match", ""))
-    history = f"{runs} run{'s' * (runs != 1)} of {match}" if match else "no run like this one"
     rows = {
         "prediction": _verdict(answer, marker, request),
-        "history": history if answer.forecast else "",
+        "history": _history(answer.forecast),
         **_figures(answer.forecast),
         "max slowdown": f"{marker.max_slowdown:g}" if marker.max_slowdown else "the cluster's default",
         "tag": marker.tag,
@@ -50,19 +49,32 @@ def explanation(answer: Answer, marker: Marker, request: Request) -> str:
     return "\n".join(f"{name:<14} {value}" for name, value in rows.items() if value)
 
 
+def _history(forecast: dict[str, Any]) -> str:
+    if not forecast:
+        return ""
+    match = MATCHES.get(forecast.get("match", ""))
+    if not match:
+        return "no run like this one"
+    runs = forecast.get("runs")
+    return f"1 run of {match}" if runs == 1 else f"{runs} runs of {match}"
+
+
 def _verdict(answer: Answer, marker: Marker, request: Request) -> str:
     if request.gpus == 0:
         return "asks for no GPUs, so has none to share"
     if marker.exclusive:
         return "will run alone, as --eaco-exclusive asks, and be measured"
-    if marker.no_lease or not answer.acting:
-        return f"will run alone and be measured: {NO_LEASE[marker.no_lease] if answer.acting else answer.why_not}"
+    if not answer.acting:
+        return f"will run alone and be measured: {answer.why_not}"
+    if marker.no_lease:
+        return f"will run alone and be measured: {NO_LEASE[marker.no_lease]}"
     if not answer.forecast:
         return "may share GPUs; the daemon was too busy to predict how"
     if not answer.forecast["shares"]:
         return f"is expected to start alone: {answer.forecast['reason']}"
-    slowdown = answer.forecast.get("slowdown")
-    return "can share GPUs" + (f", about {max(slowdown - 1, 0):.0%} slower beside a job like it" if slowdown else "")
+    if slowdown := answer.forecast.get("slowdown"):
+        return f"can share GPUs, about {max(slowdown - 1, 0):.0%} slower beside a job like it"
+    return "can share GPUs"
 
 
 def _figures(forecast: dict[str, Any]) -> dict[str, str]:
@@ -79,7 +91,9 @@ def _figures(forecast: dict[str, Any]) -> dict[str, str]:
 def _duration(runtime_s: float) -> str:
     if runtime_s < 120:
         return f"{runtime_s:.0f} s"
-    return f"{runtime_s / 60:.0f} min" if runtime_s < 7200 else f"{runtime_s / 3600:.1f} h"
+    if runtime_s < 7200:
+        return f"{runtime_s / 60:.0f} min"
+    return f"{runtime_s / 3600:.1f} h"
 
 
 def _energy(energy_j: float) -> str:

@@ -33,7 +33,8 @@ def _until_s(deadline: str, now: datetime) -> float | None:
         return int(ahead[1]) * _UNITS_S[ahead[2] or ""]
     try:
         if re.fullmatch(r"\d\d:\d\d(:\d\d)?", deadline):
-            return ((datetime.fromisoformat(f"{now:%Y-%m-%d}T{deadline}") - now) % timedelta(days=1)).total_seconds()
+            today = datetime.fromisoformat(f"{now:%Y-%m-%d}T{deadline}")
+            return ((today - now) % timedelta(days=1)).total_seconds()
         return datetime.fromisoformat(deadline).timestamp() - now.timestamp()
     except (ValueError, OverflowError):
         return None
@@ -47,4 +48,6 @@ def _limit_s(limit: str) -> int | None:
     fields = [int(field) for field in written[2].split(":")]
     units_s = (3600, 60, 1) if written[1] or len(fields) == 3 else (60, 1)
     limit_s = int(written[1] or 0) * 86_400 + sum(field * unit for field, unit in zip(fields, units_s, strict=False))
-    return -(-limit_s // 60) * 60 or None
+    if limit_s == 0:
+        return None
+    return (limit_s + 59) // 60 * 60

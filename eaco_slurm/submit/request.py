@@ -44,16 +44,23 @@ def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Re
                 f"{option.name!r} is on an #SBATCH line, where sbatch refuses it; start that line with #EACO"
             )
     given = _merged(header, line, environment)
-    default_name = "wrap" if "wrap" in line.values() else (*line.operands, "sbatch")[0].rpartition("/")[2]
     return Request(
-        name=given.get("job-name", default_name),
+        name=given.get("job-name", _default_name(line)),
         gpus=_gpus(given),
         extra=given.get("extra", ""),
         deadline=given.get("deadline", ""),
         time_limit=given.get("time-min") or given.get("time", ""),
         log_is_truncated="open-mode" not in given and "no-requeue" not in given,
-        obstacle=line.doubt or header.doubt or _obstacle(given, line.heterogeneous or header.heterogeneous),
+        obstacle=line.doubt
+        or header.doubt
+        or _obstacle(given, heterogeneous=line.heterogeneous or header.heterogeneous),
     )
+
+
+def _default_name(line: CommandLine) -> str:
+    if "wrap" in line.values():
+        return "wrap"
+    return line.operands[0].rpartition("/")[2] if line.operands else "sbatch"
 
 
 def _merged(header: CommandLine, line: CommandLine, environment: Mapping[str, str]) -> dict[str, str]:
@@ -70,7 +77,7 @@ def _merged(header: CommandLine, line: CommandLine, environment: Mapping[str, st
     return given
 
 
-def _obstacle(given: Mapping[str, str], heterogeneous: bool) -> str:
+def _obstacle(given: Mapping[str, str], *, heterogeneous: bool) -> str:
     if heterogeneous:
         return "it is a heterogeneous job"
     if "clusters" in given or "cluster" in given:
@@ -82,8 +89,7 @@ def _gpus(given: Mapping[str, str]) -> int | None:
     nodes = _number(given.get("nodes", "1"))
     per_node = _count(given["gpus-per-node"]) if "gpus-per-node" in given else _gres(given.get("gres", ""))
     per_task = _count(given["gpus-per-task"]) if "gpus-per-task" in given else _gres(given.get("tres-per-task", ""))
-    tasks = _times(nodes, _number(given.get("ntasks-per-node", given.get("tasks-per-node", "1"))))
-    tasks = _number(given["ntasks"]) if "ntasks" in given else tasks
+    tasks = _tasks(given, nodes)
     if "gpus" in given:
         return _count(given["gpus"])
     if per_node != 0:
@@ -92,8 +98,15 @@ def _gpus(given: Mapping[str, str]) -> int | None:
         return _times(per_task, tasks)
     if "ntasks-per-gpu" in given:
         per_gpu = _number(given["ntasks-per-gpu"])
-        return -(-tasks // per_gpu) if tasks and per_gpu else None
+        return (tasks + per_gpu - 1) // per_gpu if tasks and per_gpu else None
     return None if "gpus-per-socket" in given else 0
+
+
+def _tasks(given: Mapping[str, str], nodes: int | None) -> int | None:
+    if "ntasks" in given:
+        return _number(given["ntasks"])
+    per_node = given.get("ntasks-per-node", given.get("tasks-per-node", "1"))
+    return _times(nodes, _number(per_node))
 
 
 def _gres(text: str) -> int | None:

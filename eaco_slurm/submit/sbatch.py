@@ -22,7 +22,7 @@ def find(configured: str) -> str:
     raise EacoError("Slurm's sbatch is not on PATH; add it, or name it as sbatch under [submit] in the settings")
 
 
-def become(path: str, arguments: Sequence[str], fresh_log: bool = False) -> NoReturn:
+def become(path: str, arguments: Sequence[str], *, fresh_log: bool = False) -> NoReturn:
     environment = _environment()
     # One inherited from an enclosing job would empty a log that its owner means to append to.
     environment.pop(FRESH_LOG, None)

@@ -20,7 +20,7 @@ def read(line: CommandLine) -> bytes | None:
     if not line.operands and (line.doubt or any(option.foreign for option in line.options)) and os.isatty(0):
         return None
     try:
-        script = _named(line.operands[0]) if line.operands else _tap(0)
+        script = _read_named(line.operands[0]) if line.operands else _read_and_put_back(0)
     except OSError:
         return None
     return script if script is not None and len(script) <= MAX_SCRIPT_BYTES else None
@@ -45,20 +45,25 @@ def exists(name: str) -> bool:
 
 def _find(name: str) -> str:
     """sbatch looks in the current folder and then along PATH."""
-    folders = [] if name.startswith((".", "/")) else ["", *os.environ.get("PATH", "").split(":")]
-    return next((path for folder in folders if os.access(path := os.path.join(folder, name), os.F_OK)), name)
+    if name.startswith((".", "/")):
+        return name
+    for folder in ["", *os.environ.get("PATH", "").split(":")]:
+        path = os.path.join(folder, name)
+        if os.access(path, os.F_OK):
+            return path
+    return name
 
 
-def _named(name: str) -> bytes | None:
+def _read_named(name: str) -> bytes | None:
     path = _find(name)
     if os.path.isfile(path):
         with open(path, "rb") as file:
             return file.read(MAX_SCRIPT_BYTES + 1)
     inherited = re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/([0-9]{1,6})", name)
-    return _tap(int(inherited[1] or 0)) if inherited else None
+    return _read_and_put_back(int(inherited[1] or 0)) if inherited else None
 
 
-def _tap(descriptor: int) -> bytes:
+def _read_and_put_back(descriptor: int) -> bytes:
     """Read a descriptor so that its next reader gets the same bytes."""
     if stat.S_ISREG(os.fstat(descriptor).st_mode):
         return os.pread(descriptor, MAX_SCRIPT_BYTES + 1, os.lseek(descriptor, 0, os.SEEK_CUR))
@@ -76,7 +81,8 @@ def _replay(script: bytes, descriptor: int, reader: int, writer: int) -> None:
     """Put a pipe that holds `script` in the descriptor's place. A file could fail on a full disk or a size limit."""
     os.set_blocking(writer, False)
     rest = script[os.write(writer, script) :]
-    if rest and not _start_feeder(rest, descriptor if len(script) > MAX_SCRIPT_BYTES else None, reader, writer):
+    unread = descriptor if len(script) > MAX_SCRIPT_BYTES else None
+    if rest and not _start_feeder(rest, unread, reader, writer):
         # Going on would submit the start of a script.
         raise EacoError("cannot start a process to hand this long script to sbatch; submit it as a file")
     os.close(writer)

@@ -42,14 +42,17 @@ def prepare(
         marker = marker._replace(no_lease="observing")
     may_restart = asked.gpus != 0 and not (marker.exclusive or marker.no_lease)
     fresh_log = may_restart and answer.truncates_logs and asked.log_is_truncated
-    added = [f"--extra={_extra(asked.extra, marker)}", *["--open-mode=append"] * fresh_log]
+    added = [f"--extra={_extra(asked.extra, marker)}"]
+    if fresh_log:
+        added.append("--open-mode=append")
     note = f"this job {forecast.summary(answer, marker, asked)}" if terminal else ""
     return Submission([*added, *line.for_sbatch(without="extra")], note, fresh_log)
 
 
 def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, settings: Settings) -> str:
     if script is None:
-        raise EacoError(f"cannot read the script {(*line.operands, 'on stdin')[0]!r}")
+        name = line.operands[0] if line.operands else "on stdin"
+        raise EacoError(f"cannot read the script {name!r}")
     if not acceptable(script):
         raise EacoError("sbatch would refuse this script: it must start with #! and hold no NUL or DOS line break")
     asked = request.read(line, script, os.environ)
@@ -65,7 +68,13 @@ def _marker(
     exact, workload = signature.digests_of_command(script, line, chosen.tag, os.environ)
     no_lease = lease.objection(asked, script, settings.daemon.lease_s, datetime.now())
     return Marker(
-        exact, workload, chosen.tag, chosen.max_slowdown, chosen.exclusive, chosen.checkpoint_signal, no_lease
+        exact,
+        workload,
+        tag=chosen.tag,
+        max_slowdown=chosen.max_slowdown,
+        exclusive=chosen.exclusive,
+        checkpoint_signal=chosen.checkpoint_signal,
+        no_lease=no_lease,
     )
 
 

@@ -159,7 +159,7 @@ def test_the_progress_file_wins_over_the_log(start, look, write):
 @pytest.mark.parametrize(("text", "known"), [("checkpoint\n", True), ("checkpoint\nstep 9\n", False)])
 def test_a_checkpoint_from_before_the_agent_started_keeps_its_time(start, look, write, text, known):
     written_s = write("progress", text)
-    assert look(start()) == (Progress(7, checkpoint_s=written_s),) * known
+    assert look(start()) == ((Progress(7, checkpoint_s=written_s),) if known else ())
 
 
 @pytest.mark.parametrize("samples_later", [0, 1])
@@ -213,7 +213,7 @@ def test_a_log_is_read_with_its_users_rights(start, look, write, folder, uid, gi
     (folder / "log").chmod(0o660)
     look(job)
     write("log", ERROR)
-    assert look(job) == OUT_OF_MEMORY * readable
+    assert look(job) == (OUT_OF_MEMORY if readable else ())
     assert ((folder / "log").read_text(), os.getgroups()) == (ERROR, groups)  # the other threads keep theirs
 
 
@@ -222,7 +222,7 @@ def test_a_log_is_read_with_its_users_rights(start, look, write, folder, uid, gi
 def test_only_the_users_own_progress_file_counts(start, look, write, folder, owner):
     written_s = write("progress", "checkpoint\n")
     os.chown(folder / "progress", owner, owner)
-    assert look(start(user=OTHER)) == (Progress(7, checkpoint_s=written_s),) * (owner == OTHER.uid)
+    assert look(start(user=OTHER)) == ((Progress(7, checkpoint_s=written_s),) if owner == OTHER.uid else ())
 
 
 @needs_root

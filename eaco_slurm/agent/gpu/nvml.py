@@ -102,7 +102,8 @@ class _Device:
         cpus = (64 * place + bit for place, word in enumerate(words) for bit in range(64) if word >> bit & 1)
         up = (link for link in range(pynvml.NVML_NVLINK_MAX_LINKS) if self._ask(pynvml.nvmlDeviceGetNvLinkState, link))
         ends = (self._ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, link) for link in up)
-        name, bus = self._ask(pynvml.nvmlDeviceGetName) or "", _address(own) if own else (index,)
+        name = self._ask(pynvml.nvmlDeviceGetName) or ""
+        bus = _address(own) if own else (index,)
         return Card(self._uuid, self._slot, name, bus, frozenset(cpus), tuple(_address(end) for end in ends if end))
 
     def _read(self) -> Reading:
@@ -111,6 +112,9 @@ class _Device:
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         util_pct = float(rates.gpu) if rates and rates.gpu <= 100 else None
         listed = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        trouble = self._mode_trouble()
+        if not trouble and listed is None:
+            trouble = "the driver does not list its processes"
         gpu = GpuSample(
             self._uuid,
             self._slot,
@@ -118,7 +122,7 @@ class _Device:
             util_pct=util_pct,
             power_w=None if power_mw is None else power_mw / 1000,
             energy_j=None if energy_mj is None else energy_mj / 1000,
-            trouble=self._mode_trouble() or ("the driver does not list its processes" if listed is None else None),
+            trouble=trouble,
         )
         return Reading(gpu, self._processes(listed or [], idle=util_pct == 0))
 
@@ -160,7 +164,8 @@ class _Device:
         for sample in samples or ():
             shares_pct[sample.pid].append(sample.smUtil)
         # The driver leaves idle processes out. If it leaves all out of a busy GPU, it has not sampled them yet.
-        left_out_pct = 0.0 if samples is not None and (idle or any(p.pid in shares_pct for p in listed)) else None
+        has_sampled = samples is not None and (idle or any(process.pid in shares_pct for process in listed))
+        left_out_pct = 0.0 if has_sampled else None
         return tuple(
             GpuProcess(
                 process.pid,

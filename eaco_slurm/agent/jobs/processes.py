@@ -58,7 +58,8 @@ class ProcessTable:
         if not found or found[2] in b"ZX":
             return None
         name, state, parent, uid, gid, groups = found.groups()
-        return Status(pid, name, state in b"Tt", int(parent), User(int(uid), int(gid), tuple(map(int, groups.split()))))
+        user = User(int(uid), int(gid), tuple(map(int, groups.split())))
+        return Status(pid, name, stopped=state in b"Tt", parent=int(parent), user=user)
 
     def member(self, pid: int) -> Member | None:
         """None for a process of no job. Raises Gone."""
@@ -66,10 +67,14 @@ class ProcessTable:
         line = self._lineage(pid)
         steps = [(depth, found) for depth, status in enumerate(line) if (found := self._step(status))]
         # The outermost, since whatever runs below it is the job's own doing.
-        depth, (job, step) = steps[-1] if steps else (len(line), (None, b""))
-        job = int(cgroup[1]) if cgroup else job
-        if job is None:
+        if steps:
+            depth, (job, step) = steps[-1]
+        elif cgroup:
+            depth, step = len(line), b""
+        else:
             return None
+        if cgroup:
+            job = int(cgroup[1])
         kin = [status.pid for status in line[:depth] if status.user.uid == line[0].user.uid]
         if step != b"batch" and job in self._batch_scripts:
             kin.append(self._batch_scripts[job])

@@ -22,10 +22,13 @@ def become(user: User) -> None:
     if (setgroups := _SYS_SETGROUPS.get(platform.machine())) is None:
         raise EacoError(f"the agent cannot take a user's rights on {platform.machine()}")
     groups = (ctypes.c_uint32 * len(user.groups))(*user.groups)
-    failed = _libc.syscall(ctypes.c_long(setgroups), ctypes.c_long(len(groups)), groups)
+    succeeded = [_libc.syscall(ctypes.c_long(setgroups), ctypes.c_long(len(groups)), groups) == 0]
     for change, wanted in ((_libc.setfsgid, user.gid), (_libc.setfsuid, user.uid)):
         change(wanted)
-        failed |= change(-1) & 0xFFFFFFFF != wanted  # these report no error, only the id in force
-    failed |= _libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
-    if failed:
+        id_in_force = change(-1) & 0xFFFFFFFF  # these report no error, only that
+        succeeded.append(id_in_force == wanted)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    no_capabilities = (ctypes.c_uint32 * 6)()
+    succeeded.append(_libc.capset(header, no_capabilities) == 0)
+    if not all(succeeded):
         raise EacoError(f"cannot take the rights of uid {user.uid}; run the agent as root")

@@ -39,7 +39,9 @@ class Bar:
         own = self.step
         if own.label != step.label or own.training != step.training:
             return False
-        return abs(own.total - step.total) * 10 <= own.total if own.total and step.total else own.total == step.total
+        if own.total and step.total:
+            return abs(own.total - step.total) * 10 <= own.total
+        return own.total == step.total
 
     def see(self, step: Step) -> bool:
         """Whether it advanced."""

@@ -99,7 +99,7 @@ def _has_text(text: bytes) -> bool:
 def _keras(text: bytes) -> tuple[Line, ...]:
     if not (drawn := _KERAS.match(text)):
         return ()
-    step = Step(int(drawn[1]), int(drawn[2] or 0) or None, b"keras")
+    step = Step(int(drawn[1]), _total(drawn[2]), b"keras")
     return (step._replace(number=0), step) if drawn[3] else (step,)  # verbose=2 prints a whole epoch as one line
 
 
@@ -111,8 +111,14 @@ def _tqdm(text: bytes) -> tuple[Line, ...]:
     if not (closed and (count := _TQDM_COUNT.fullmatch(counts))):
         return ()
     label, training = _describe(head)
-    step = Step(int(count[1]), int(count[2] or 0) or None, label, training, _seconds(clock[1]))
+    step = Step(int(count[1]), _total(count[2]), label, training, _seconds(clock[1]))
     return (step, None) if rest and _has_text(rest) else (step,)  # what is printed next lands on a bar's line
+
+
+def _total(digits: bytes | None) -> int | None:
+    """A total of 0 is unknown too."""
+    total = int(digits or 0)
+    return total or None
 
 
 @lru_cache(maxsize=256)
@@ -124,4 +130,6 @@ def _seconds(clock: bytes) -> int:
 def _describe(head: bytes) -> tuple[bytes, bool]:
     """Only the first two words say what a bar is for. Later ones are often metrics, such as `val 0.93`."""
     words = WORD.findall(_ESCAPE.sub(b"", head.partition(b"%|")[0][:80]).lower())[:2]
-    return words[0] if words else b"", not any(map(NOT_TRAINING.fullmatch, words))
+    label = words[0] if words else b""
+    training = not any(map(NOT_TRAINING.fullmatch, words))
+    return label, training

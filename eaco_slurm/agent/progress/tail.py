@@ -36,7 +36,7 @@ class Tail:
     def open(cls, path: str | bytes, follow_link: bool) -> "Tail | None":
         """At the end of the file. None unless it is a regular file that this thread may read."""
         try:
-            # O_PATH opens nothing yet, so no FIFO blocks and no device stirs.
+            # O_PATH opens nothing yet, so no FIFO blocks and no device is touched.
             handle = os.open(path, os.O_PATH | (0 if follow_link else os.O_NOFOLLOW))
             try:
                 if not stat.S_ISREG(os.fstat(handle).st_mode):

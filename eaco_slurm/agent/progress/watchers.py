@@ -77,7 +77,8 @@ class _Watcher:
         except Exception as error:
             log.error("job %d: its progress is not read: %s", job, error, exc_info=not isinstance(error, EacoError))
         while request:
-            request[2].set_result(Progress(job))
+            _, _, answer = request
+            answer.set_result(Progress(job))
             request = self._requests.get()
         runs.close()
 
