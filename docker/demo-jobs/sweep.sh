@@ -1,0 +1,4 @@
+#!/bin/bash
+#SBATCH --gres=gpu:2
+#SBATCH --array=1-12
+train --workload resnet18 --seconds 25 --seed "$SLURM_ARRAY_TASK_ID"
