@@ -118,8 +118,9 @@ class Cluster:
     def side_by_side(self, *scenarios):
         """Run up to three functions at once, each with the name of a node of its own."""
         with ThreadPoolExecutor() as pool:
-            for run in [pool.submit(scenario, f"node{number}") for number, scenario in enumerate(scenarios, 1)]:
-                run.result()
+            runs = [pool.submit(scenario, f"node{number}") for number, scenario in enumerate(scenarios, 1)]
+        if failures := [failure for run in runs if (failure := run.exception())]:
+            raise failures[0] if len(failures) == 1 else BaseExceptionGroup("several scenarios failed", failures)
 
     def restart_daemon(self, environment="", settings=None):
         """Run the daemon, until the test ends, with lines of shell before it or a sed script on its settings."""

@@ -191,12 +191,13 @@ def test_a_requeued_job_gets_its_own_request_back(cluster):
     def pinned_guest(node):
         tasks = "-n2" if node == "node2" else ""
         options = f"-w {node} --gpus=4 --cpus-per-gpu=2 --mem-per-gpu=200 -t 5 --nice=7 {tasks}"
-        host = cluster.submit(train("alexnet", 300), f"-w {node} --gres=gpu:4")
-        cluster.gpus_of(host)
+        host, early = (cluster.submit(train("alexnet", 300), f"-w {node} --gres=gpu:4") for _ in range(2))
+        assert cluster.gpus_of(early) == cluster.gpus_of(host)  # which stretches the host's limit while nobody waits
+        cluster.sh(f"scancel {early}")
         cluster.submit("true", f"-w {node} --gres=gpu:1", sbatch="sbatch")  # to pass it, the guest's priority is raised
         guest, twin = (cluster.submit(train("alexnet", 300), f"{options} {hold}") for hold in ("", "--hold"))
         assert cluster.gpus_of(guest) == cluster.gpus_of(host)
-        guests[node] = guest, request(twin)
+        guests[node] = guest, request(twin), int(cluster.job(guest)["Priority"])
 
     preempt = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nPartitionName=urgent Nodes=node3 PriorityTier=9"
     cluster.admin(
@@ -212,11 +213,11 @@ def test_a_requeued_job_gets_its_own_request_back(cluster):
         "scontrol update node=node2 state=down reason=test", undo="scontrol update node=node2 state=resume || true"
     )
     cluster.submit("sleep 300", "-p urgent --exclusive --gres=gpu:4", sbatch="sbatch")
-    for job, submitted in guests.values():
+    for job, submitted, raised in guests.values():
         cluster.wait_state(job, "PENDING")
         wait_for(lambda job=job: is_handed_back(job), "the pin and the stretched limit to go")
         assert request(job) == submitted
-        assert int(cluster.job(job)["Priority"]) < 1000
+        assert int(cluster.job(job)["Priority"]) < raised
 
 
 def test_an_emptied_node_powers_down_and_comes_back(cluster):

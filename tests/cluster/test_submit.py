@@ -53,7 +53,8 @@ def marker_of(cluster, job):
 def test_every_job_script_is_treated_as_sbatch_treats_it(cluster, folder):
     jobs = {}
     for script in SCRIPTS:
-        line = f"cd {folder}; cat >{script.name}; exec $0 {script.name}"
+        partition = "-p pergpu" if script.name == "time-zero.sh" else ""  # it would never start under a MaxTime
+        line = f"cd {folder}; cat >{script.name}; exec $0 {partition} {script.name}"
         plain, wrapped = (
             cluster.run("bash", "-c", line, by, stdin=script.read_bytes()) for by in ("sbatch", "eaco-sbatch")
         )
