@@ -12,6 +12,7 @@ from tests.cluster.harness import wait_for
 
 SCRIPTS = sorted((Path(__file__).parents[1] / "job-scripts").glob("*.sh"))
 REQUESTED = ("JobName", "Partition", "NumNodes", "NumCPUs", "NumTasks", "CPUs/Task", "Requeue", "Comment", "Extra")
+OVER_MAX_TIME = ("short-attached.sh", "time-zero.sh")  # they would never start in the default partition
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def marker_of(cluster, job):
 def test_every_job_script_is_treated_as_sbatch_treats_it(cluster, folder):
     jobs = {}
     for script in SCRIPTS:
-        partition = "-p pergpu" if script.name == "time-zero.sh" else ""  # it would never start under a MaxTime
+        partition = "-p pergpu" if script.name in OVER_MAX_TIME else ""
         line = f"cd {folder}; cat >{script.name}; exec $0 {partition} {script.name}"
         plain, wrapped = (
             cluster.run("bash", "-c", line, by, stdin=script.read_bytes()) for by in ("sbatch", "eaco-sbatch")
