@@ -24,6 +24,7 @@ def job_ended() -> None:
 @click.argument("job", type=int)
 def unpin(job: int) -> None:
     """Give JOB its own request back, if it was requeued."""
-    from eaco_slurm.slurm.release import unpin_if_requeued
+    from eaco_slurm.slurm.apply import unpin_if_requeued
+    from eaco_slurm.slurm.live import LiveSlurm
 
-    unpin_if_requeued(job)
+    unpin_if_requeued(LiveSlurm(), job)

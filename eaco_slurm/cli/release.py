@@ -6,6 +6,7 @@ import click
 
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm import release as jobs
+from eaco_slurm.slurm.live import LiveSlurm
 
 
 @click.command()
@@ -17,7 +18,7 @@ def release(expired: bool) -> None:
     as root or SlurmUser, after `eaco pause` if the daemon is to leave new jobs alone too.
     """
     failed = 0
-    for job, result in jobs.release(time.time(), everything=not expired):
+    for job, result in jobs.release(LiveSlurm(), time.time(), everything=not expired):
         failed += isinstance(result, EacoError)
         click.echo(f"job {job}: {result}", err=isinstance(result, EacoError))
     if failed:

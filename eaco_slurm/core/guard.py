@@ -1,17 +1,28 @@
 """Keeps the promise: watches every guest, and before anyone's slack runs out pauses or restarts it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
-from eaco_slurm.core.actions import Pause, Restart, Resume
+from eaco_slurm.core import lifecycle
+from eaco_slurm.core.actions import Action, AskForCheckpoint, Pause, Restart, Resume
 from eaco_slurm.core.place.admission import longest_overlaps_s
-from eaco_slurm.core.state.budget import Budgets, at_checkpoint, can_move, checkpoint_wait_s, must_ask
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.core.state.budget import Budgets, at_checkpoint, can_move, checkpoint_wait_s, has_just_saved
 from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.tracker import Tracker
 
 SURE = 2.5  # standard deviations that end a trial early
 SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
 EARLY = 1.5  # times the wait for the next checkpoint, that slack must last
+HOST_IS_SHORT = Reason(Code.HOST_SLACK, "its host's slack is running out")
+GUEST_IS_SHORT = Reason(Code.OWN_SLACK, "its slack is running out")
+
+
+def take_off(tracked: TrackedJob, reason: Reason, now_s: float) -> Restart | AskForCheckpoint:
+    """Restart a job at a checkpoint: the one that it has just written, or else one that it is asked for."""
+    if has_just_saved(tracked, now_s):
+        return Restart(tracked.job.id, reason)
+    return AskForCheckpoint(tracked.job.id, reason)
 
 
 def is_alarming(tracked: TrackedJob) -> bool:
@@ -34,33 +45,39 @@ def is_short_of_slack(guest: TrackedJob) -> bool:
 
 
 class Guard:
-    def __init__(self, tracker: Tracker, budgets: Budgets, record: Callable[[TrackedJob, bool], None]) -> None:
+    def __init__(self, tracker: Tracker, budgets: Budgets, record: Callable[..., None]) -> None:
         self._tracker, self._budgets, self._record = tracker, budgets, record
         self._rules, self._now_s = budgets.rules, budgets.now_s
 
-    def actions(self) -> Iterator[Pause | Resume | Restart]:
+    def actions(self, busy: Container[str]) -> Iterator[Action]:
+        """`busy` are the jobs that this cycle has changed already."""
         for guest in self._tracker.guests.values():
-            if self._now_s >= guest.review_at and not guest.leaving and (action := self._review(guest)):
-                guest.review_at = self._now_s
-                guest.resuming |= isinstance(action, Resume)
+            if self._now_s < guest.review_at or guest.job.id in busy:
+                continue
+            # A guest that has not started yet, or is on its way out, needs no guard.
+            if guest.running and lifecycle.allows(guest.running.phase, Restart) and (action := self._review(guest)):
+                guest.review_guard_at(self._now_s)
+                if isinstance(action, Resume):
+                    guest.note_resume_ordered()
+                if isinstance(action, Restart):
+                    guest.note_restart_ordered(self._now_s)
                 yield action
 
-    def _review(self, guest: TrackedJob) -> Pause | Resume | Restart | None:
+    def _review(self, guest: TrackedJob) -> Action | None:
         hosts = [host for host in guest.hosts if not host.leaving]
         if hosts and guest.job.restartable:
-            restart = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
-            if restart:
-                guest.restart_ordered_at = self._now_s
-                return restart
-        self._plan_review(guest, hosts)
+            removal = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
+            if removal:
+                return removal
+        guest.review_guard_at(self._now_s + self._next_review_s(guest, hosts))
         return self._pace(guest, hosts)
 
-    def _plan_review(self, guest: TrackedJob, hosts: list[TrackedJob]) -> None:
+    def _next_review_s(self, guest: TrackedJob, hosts: list[TrackedJob]) -> float:
         """Well before any slack can run out. An alarming reading, a checkpoint or new company brings it forward."""
-        guest.review_at = self._now_s
-        if hosts and not guest.paused and not self._in_trial(guest):
-            wait_s = self._rules.trial_s if guest.job.checkpoints_on_request else math.inf
-            guest.review_at += min(wait_s / 2, *map(self._safe_s, (guest, *hosts)))
+        if not hosts or guest.paused or self._in_trial(guest):
+            return 0.0
+        wait_s = self._rules.trial_s if guest.job.checkpoints_on_request else math.inf
+        return min(wait_s / 2, *map(self._safe_s, (guest, *hosts)))
 
     def _safe_s(self, tracked: TrackedJob) -> float:
         budget, kept_s = self._budgets.of(tracked), 2 * self._rules.reserve_s
@@ -80,7 +97,7 @@ class Guard:
             used_pct = 100 * sum(tracked.ledger.memory.used_mib for tracked in jobs) / node.gpu_memory_mib
             if used_pct >= self._rules.full_memory_pct:
                 self._fail(guest)
-                return Restart(guest.job.id, f"its GPU's memory is {used_pct:.0f}% full")
+                return Restart(guest.job.id, Reason(Code.MEMORY, f"its GPU's memory is {used_pct:.0f}% full"))
         return None
 
     def _try(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | None:
@@ -97,30 +114,31 @@ class Guard:
             self._fail(guest)
             return Restart(guest.job.id, reason)
         if any(member.util_pct is None for member in (guest, *hosts)):
-            return Restart(guest.job.id, "it or its host differs from its history, and must be measured alone")
+            sentence = "it or its host differs from its history, and must be measured alone"
+            return Restart(guest.job.id, Reason(Code.UNMEASURED, sentence))
         if last_call:
             self._pass(guest)
         return None
 
-    def _objection(self, guest: TrackedJob, hosts: list[TrackedJob], last_call: bool) -> str | None:
+    def _objection(self, guest: TrackedJob, hosts: list[TrackedJob], last_call: bool) -> Reason | None:
         members = guest, *hosts
-        members_budgets = [self._budgets.of(member) for member in members]
-        for member, budget, stay_s in zip(members, members_budgets, longest_overlaps_s(members_budgets), strict=True):
+        all_budgets = [self._budgets.of(member) for member in members]
+        for member, budget, stay_s in zip(members, all_budgets, longest_overlaps_s(all_budgets), strict=True):
             if member is not guest and self._room_s(member) < self._rules.reserve_s:
-                return "its host's slack is running out"
+                return HOST_IS_SHORT
             if member.stint.pace.count == 0 or member.util_pct is None:
                 continue
             if can_move(guest):
                 stay_s = min(stay_s, EARLY * checkpoint_wait_s(guest) * member.slowdown.value)
-            deviations = -SURE if not last_call else 0.0 if can_move(guest) else SAFE
+            deviations = _deviations(guest, last_call)
             if member.slowdown.plus(deviations) > budget.bearable(stay_s, self._reserve_s(member, guest)):
                 who = "it" if member is guest else "its host"
-                return f"in its trial {who} ran {member.slowdown.value:.2f} times as long as alone"
+                return Reason(Code.TRIAL, f"in its trial {who} ran {member.slowdown.value:.2f} times as long as alone")
         return None
 
-    def _move_out(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | None:
+    def _move_out(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | AskForCheckpoint | None:
         """At a checkpoint, leave if someone's slack would not last until the next."""
-        if self._in_trial(guest) or not at_checkpoint(guest, self._now_s):
+        if guest.asked or self._in_trial(guest) or not at_checkpoint(guest, self._now_s):
             return None
         own_guests = [other for other in guest.guests if not other.paused]
         if any(map(can_move, own_guests)):
@@ -128,8 +146,7 @@ class Guard:
         for member in hosts if own_guests else (*hosts, guest):
             if self._runs_short(member, guest):
                 self._fail(guest)
-                whose = "its" if member is guest else "its host's"
-                return Restart(guest.job.id, f"{whose} slack is running out", must_ask(guest, self._now_s))
+                return take_off(guest, GUEST_IS_SHORT if member is guest else HOST_IS_SHORT, self._now_s)
         return None
 
     def _runs_short(self, member: TrackedJob, guest: TrackedJob) -> bool:
@@ -147,11 +164,12 @@ class Guard:
         rules, paused_s = self._rules, guest.ledger.paused_s
         room_s = min(map(self._room_s, hosts), default=math.inf)
         if paused_s is None:
-            return Pause(guest.job.id, "its host's slack is running out") if room_s < rules.reserve_s else None
+            return Pause(guest.job.id, HOST_IS_SHORT) if room_s < rules.reserve_s else None
         if room_s >= 2 * rules.reserve_s:
-            return Resume(guest.job.id, "its host has slack again" if hosts else "its host has gone")
+            sentence = "its host has slack again" if hosts else "its host has gone"
+            return Resume(guest.job.id, Reason(Code.HOST_RECOVERED, sentence))
         if self._now_s - paused_s >= max(rules.max_pause_s - 1.5 * rules.reading_s, rules.max_pause_s / 2):
-            return Resume(guest.job.id, "a pause may last no longer")
+            return Resume(guest.job.id, Reason(Code.EXPIRED, "a pause may last no longer"))
         return None
 
     def _room_s(self, tracked: TrackedJob) -> float:
@@ -176,11 +194,18 @@ class Guard:
         return self._now_s + step_s > self._trial_end_s(guest) or (has_readings and affordable_s < rules.reading_s)
 
     def _pass(self, guest: TrackedJob) -> None:
-        if not guest.ledger.judged:
-            guest.ledger.judged = True
-            self._record(guest, False)
+        if guest.pass_trial():
+            self._record(guest, failed=False)
 
     def _fail(self, guest: TrackedJob) -> None:
-        if not guest.ledger.failed:
-            guest.ledger.failed = True
-            self._record(guest, True)
+        if guest.fail_in_company():
+            self._record(guest, failed=True)
+
+
+def _deviations(guest: TrackedJob, last_call: bool) -> float:
+    """How many standard deviations are added to the measured slowdown before it is held against the budget."""
+    if not last_call:
+        return -SURE
+    if can_move(guest):
+        return 0.0
+    return SAFE

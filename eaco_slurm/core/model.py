@@ -1,7 +1,12 @@
-"""What the policy is told: jobs, nodes, snapshots and readings. Times are seconds on the caller's clock."""
+"""The snapshot: all that the policy is told of jobs, nodes and limits. Times are seconds on the caller's clock."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import NamedTuple
+
+from eaco_slurm.core.reasons import Code, Reason
 
 
 class Gpu(NamedTuple):
@@ -18,6 +23,28 @@ class Signature(NamedTuple):
     name: str  # the job's name, where that says anything: a hint, never enough for memory
 
 
+class Phase(StrEnum):
+    """Where a job is in its life cycle. It follows from Slurm's state and the job's note, and is stored nowhere."""
+
+    WAITING = auto()  # in Slurm's queue, as submitted
+    LEASED = auto()  # kept from starting for a short while
+    LEFT = auto()  # left to Slurm
+    RAISED = auto()  # about to start on whole GPUs, with a raised priority
+    PINNED = auto()  # about to start on the GPUs that it was given
+    RUNNING = auto()
+    PAUSED = auto()
+    ASKED = auto()  # for a checkpoint
+    REQUEUED = auto()
+    ENDED = auto()
+
+
+class GpuLimit(NamedTuple):
+    """A number of GPUs that some jobs may hold together."""
+
+    name: str
+    gpus: int
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     id: str
@@ -26,31 +53,77 @@ class Job:
     node_count: int = 1
     max_slowdown: float = 1.1
     time_limit_s: float | None = None  # as its owner set it, for a run alone
+    max_time_s: float | None = None  # the longest limit that its owner could have asked for
     max_runtime_s: float | None = None  # the furthest that the limit can be stretched
     deadline_s: float | None = None
-    sharing_group: str = ""  # only jobs of one circle share a GPU
+    sharing_group: str = ""  # only jobs of one group share a GPU
     shares: bool = True  # false: measured, but neither host nor guest
     restartable: bool = True  # false: may host, never a guest
-    checkpoints: bool = False  # declared how it checkpoints, so it can be moved after its trial
     checkpoints_on_request: bool = False  # writes one when asked, so a move need not wait for the next
-    checkpoint_s: float | None = None  # the work between checkpoints, where it is declared
+    gpu_limits: tuple[GpuLimit, ...] = ()
+    sweep: str | None = None  # the same for the tasks of one array
 
     @property
     def gpus(self) -> int:
         return self.gpus_per_node * self.node_count
 
 
+class Rank(NamedTuple):
+    """What Slurm orders its queue by."""
+
+    tier: int = 0  # higher goes first
+    priority: int = 1  # higher goes first
+    submitted_at: float = 0  # a requeue resets it
+    number: tuple[int, ...] = ()
+
+
+class Age(NamedTuple):
+    """How long a job has queued, where Slurm has forgotten a part of that."""
+
+    queued_at: float
+    counted_from: float  # by Slurm
+    credit: int = 0  # the points of priority that it has been given to make up for it
+
+
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    """A job that could start now."""
+    """A GPU job in Slurm's queue, plain or not. The waiting tasks of an array are one."""
 
     job: Job
-    since_s: float
-    rank: float = 0  # higher goes first; ties keep the snapshot's order
+    queued_at: float  # since when it has queued, through leases and restarts
+    rank: Rank = field(default_factory=Rank)
     nodes: frozenset[str] | None = None  # where it may run; None is anywhere
     cpus: int = 0  # on each node
     ram_mib: int = 0  # on each node
-    sweep: str | None = None  # the same for the tasks of one array
+    tasks: tuple[int, ...] = ()  # of its array
+    throttle: int = 0  # the most tasks of its array that may run at once; 0 is any number
+    leased_until: float = 0
+    left_until: float = 0  # to Slurm
+    wants_pin: bool = True  # false for a plain job
+    obstacle: Reason | None = None  # why it runs as submitted although it came through eaco-sbatch
+    begin_at: float = 0  # when it may start, were it not for EaCO
+    depends_on: frozenset[str] | None = None  # jobs and arrays; None if it has no dependency
+    held_back: bool = False  # by a rule of Slurm's that free GPUs do not change
+    lost_age: Age | None = None
+
+    @property
+    def phase(self) -> Phase:
+        if self.leased_until:
+            return Phase.LEASED
+        return Phase.LEFT if self.left_until else Phase.WAITING
+
+    def may_use(self, node: str) -> bool:
+        return self.nodes is None or node in self.nodes
+
+    def task_id(self, task: int) -> str:
+        return f"{self.job.sweep}_{task}"
+
+
+class CheckpointRequest(NamedTuple):
+    """A request for a checkpoint that has had no answer yet."""
+
+    asked_at: float
+    why: Code
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +133,29 @@ class Running:
     job: Job
     gpus: tuple[Gpu, ...]
     start_s: float  # of this try
-    paused: bool = False
-    leaving: bool = False  # a restart is under way
+    phase: Phase = Phase.RUNNING
+    limit_s: float | None = None  # as Slurm has it now, if that is not the job's own
     nodes: frozenset[str] | None = None  # where it could run after a restart; None is anywhere
-    cpus: int = 0  # that it would need on each node after a restart
+    cpus: int = 0  # on each node
     ram_mib: int = 0
+    placed_at: float = 0  # orders jobs that start in the same second
+    queued_at: float = 0
+    would_wait: bool = False  # there were no free GPUs for it when it was placed
+    asked: CheckpointRequest | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A job that is between two steps of its life cycle."""
+
+    job: str
+    phase: Phase
+    expires_at: float
+    on_gpus: bool = False
+    changed_at: float = 0  # when it was requeued, or ended
+    by_eaco: bool = False  # it is requeued by a restart, and not by its owner or Slurm
+    broken: Reason | None = None  # what keeps it from starting on its pin
+    may_lease: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,33 +166,48 @@ class Node:
     base_w: float
     gpu_idle_w: float
     model: str = ""
-    shards: int = 4  # the most jobs on one GPU
+    shards: int = 4  # the most jobs on one GPU; 0 if no job can be pinned there
     awake: bool = True
     free_cpus: int = 0
     free_ram_mib: int = 0
-    closed: frozenset[int] = frozenset()  # slots that take no job at all
+    closed: frozenset[int] = frozenset()  # slots on which EaCO places no job
     no_guests: frozenset[int] = frozenset()  # slots that take no guest, for want of fresh readings
+    usable: bool = True  # Slurm starts jobs on it
 
 
-@dataclass(frozen=True, slots=True)
-class Promise:
-    """GPUs that must be free by a time, for a reservation or for a waiting job. Binds the jobs that rank lower."""
+class Reservation(NamedTuple):
+    """Nodes that must be free by a time."""
 
-    gpus: tuple[Gpu, ...]
-    by_s: float
-    rank: float
-    to: str
+    name: str
+    nodes: frozenset[str]
+    start_at: float
+    end_at: float
+
+
+class Site(NamedTuple):
+    """How the site's Slurm schedules."""
+
+    backfills: bool = True
+    preempts: bool = False
+    age_weight: int = 0  # the points of priority that a job earns by waiting…
+    max_age_s: float = 1  # …for this long
+    calc_period_s: float = 0  # how old the priorities that it shows may be
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """A part that has not changed since the last snapshot should be the same object, which spares the policy work."""
+
     now_s: float
     nodes: tuple[Node, ...]
     running: tuple[Running, ...]
     waiting: tuple[Waiting, ...]
-    promises: tuple[Promise, ...] = ()
-    sharing: bool = True  # false: admit no new guest, but keep guarding those that there are
-    same_slots: bool = False  # a job on several nodes needs the same slots on each
+    stages: tuple[Stage, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    site: Site = field(default_factory=Site)
+    out_of_memory: Mapping[str, float] = field(default_factory=dict)  # jobs that ran out of it in company, and when
+    why_not_sharing: str = ""  # if set: pin no job, but keep guarding those that share
+    updates_left: float = math.inf  # that slurmctld may be asked for now
 
 
 @dataclass(frozen=True, slots=True)

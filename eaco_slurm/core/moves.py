@@ -5,15 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from eaco_slurm.core.actions import Restart
-from eaco_slurm.core.model import Gpu, Node, Snapshot, Waiting
+from eaco_slurm.core.actions import Action
+from eaco_slurm.core.guard import take_off
+from eaco_slurm.core.model import Gpu, Node, Phase, Snapshot, Waiting
 from eaco_slurm.core.place.admission import Fit, load_of
+from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
 from eaco_slurm.core.place.capacity import Capacities
 from eaco_slurm.core.place.cost import End, Pick, last_end, price_j, static_w
-from eaco_slurm.core.place.search import Choice, Search
+from eaco_slurm.core.place.offers import Choice
+from eaco_slurm.core.place.search import Cluster, Search
 from eaco_slurm.core.predict.interference import Interference
-from eaco_slurm.core.state.budget import Budget, Budgets, at_checkpoint, can_move, must_ask, stretched_limit_s
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.core.state.budget import Budget, Budgets, at_checkpoint, budgeted_limit_s, can_move
 from eaco_slurm.core.state.job import TrackedJob
 
 PAYBACK = 12.0  # times what a node draws during a restart: the least that a move must save
@@ -30,21 +34,21 @@ class Mover:
     def __init__(self, capacities: Capacities, model: Interference) -> None:
         self._capacities, self._occupancy, self._model = capacities, capacities.occupancy, model
         self._booked_until: dict[str, float] = {}  # nodes to which a job is on its way
-        self._candidates: Candidates | None = None  # of this cycle, once a search has needed it
+        self._cluster: Cluster | None = None  # of this cycle, once a search has needed it
 
-    def actions(self, jobs: Iterable[TrackedJob], snapshot: Snapshot, budgets: Budgets) -> Iterator[Restart]:
+    def actions(self, jobs: Iterable[TrackedJob], snapshot: Snapshot, budgets: Budgets) -> Iterator[Action]:
         now_s, rules = snapshot.now_s, budgets.rules
         self._booked_until = {node: until_s for node, until_s in self._booked_until.items() if until_s > now_s}
-        self._candidates = None
+        self._cluster = None
         due = (tracked for tracked in jobs if now_s >= tracked.move_review_at and self._can_go_now(tracked, budgets))
         for tracked in islice(due, REVIEWS_PER_CYCLE):
             patience = PATIENCE if tracked.neighbours or not self._could_join(tracked) else PATIENCE / 4
-            tracked.move_review_at = now_s + max(rules.trial_s, patience * budgets.of(tracked).left_s)
+            tracked.review_move_at(now_s + max(rules.trial_s, patience * budgets.of(tracked).left_s))
             if choice := self._better_place(tracked, snapshot, budgets):
                 self._book(tracked, choice, now_s)
                 hosts = ", ".join(host.job.id for host in choice.hosts)
                 where = f"beside {hosts}" if hosts else f"on {', '.join(_nodes(choice.gpus))}"
-                yield Restart(tracked.job.id, f"it takes less energy {where}", must_ask(tracked, now_s))
+                yield take_off(tracked, Reason(Code.SAVES_ENERGY, f"it takes less energy {where}"), now_s)
 
     def _could_join(self, tracked: TrackedJob) -> bool:
         """Whether it is large and light, so that company for it is worth looking for more often."""
@@ -61,14 +65,14 @@ class Mover:
         rules, now_s, running = budgets.rules, budgets.now_s, tracked.running
         if running is None or not (tracked.job.shares and can_move(tracked)):
             return False
-        if running.paused or running.leaving or now_s < running.start_s + rules.trial_s:
+        if running.phase is not Phase.RUNNING or now_s < running.start_s + rules.trial_s:
             return False
         nodes = [self._occupancy.nodes.get(name) for name in _nodes(running.gpus)]
         if not nodes or not all(node and node.gpu_count and node.gpu_memory_mib for node in nodes):
             return False
         budget, cost_s = budgets.of(tracked), rules.restart_s + rules.reserve_s
         deadline_s = tracked.job.deadline_s
-        if deadline_s is not None and now_s + cost_s + stretched_limit_s(tracked.job, rules) > deadline_s:
+        if deadline_s is not None and now_s + cost_s + budgeted_limit_s(tracked.job, rules) > deadline_s:
             return False
         return budget.restarts_left >= 1 and budget.slack_s >= cost_s
 
@@ -137,22 +141,24 @@ class Mover:
     ) -> Choice | None:
         running = tracked.running
         assert running is not None
-        self._candidates = self._candidates or Candidates(snapshot, self._capacities, budgets)
-        waiting = Waiting(tracked.job, snapshot.now_s, -math.inf, running.nodes, running.cpus, running.ram_mib)
+        if self._cluster is None:
+            candidates = Candidates(self._capacities, budgets)
+            self._cluster = Cluster(candidates, Plan(snapshot, self._occupancy), self._model)
+        waiting = Waiting(tracked.job, snapshot.now_s, nodes=running.nodes, cpus=running.cpus, ram_mib=running.ram_mib)
         budget = _after_restart(tracked, budgets)
-        search = Search(tracked, waiting, budget, self._candidates, self._model)
+        search = Search(tracked, waiting, budget, self._cluster, snapshot.now_s + budgets.rules.restart_s)
         if budget.slack_s < budgets.rules.undo_s:
-            search.why_alone = "it has too little slack for another trial"
-        return search.best(NODES_PER_SEARCH, snapshot.same_slots, avoid, below_j)
+            search.why_alone = Reason(Code.BUDGET, "it has too little slack for another trial")
+        return search.best(NODES_PER_SEARCH, avoid, below_j)
 
     def _book(self, tracked: TrackedJob, choice: Choice, now_s: float) -> None:
         """Keep other moves away from where it goes, and from where it leaves, until it has arrived."""
-        tracked.restart_ordered_at, tracked.moved_off = now_s, tuple(_nodes(tracked.gpus))
+        tracked.note_restart_ordered(now_s, moves_off=tuple(_nodes(tracked.gpus)))
         until_s = now_s + tracked.rules.restart_s + tracked.rules.reserve_s
         self._booked_until |= dict.fromkeys(_nodes((*tracked.gpus, *choice.gpus)), until_s)
         for name in _nodes(tracked.gpus):
             for other in self._occupancy.jobs_on(name):
-                other.move_review_at = now_s
+                other.review_move_at(now_s)
 
 
 def _nodes(gpus: Iterable[Gpu]) -> list[str]:
@@ -165,5 +171,5 @@ def _after_restart(tracked: TrackedJob, budgets: Budgets) -> Budget:
         budget,
         slack_s=budget.slack_s - rules.restart_s - rules.reading_s,
         restarts_left=budget.restarts_left - 1,
-        latest_end_s=budgets.now_s + rules.restart_s + stretched_limit_s(tracked.job, rules),
+        latest_end_s=budgets.now_s + rules.restart_s + budgeted_limit_s(tracked.job, rules),
     )

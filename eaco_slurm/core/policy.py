@@ -1,45 +1,93 @@
-"""The method: snapshots and readings in, actions and lessons out."""
+"""The method: snapshots and readings in, actions and lessons out. Every decision about a job is made here."""
 
 import math
-from itertools import chain, count
+from collections.abc import Iterator, Sequence
+from itertools import count
 
+from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Action, Restart
 from eaco_slurm.core.guard import Guard, is_alarming, is_short_of_slack
-from eaco_slurm.core.model import Reading, Signature, Snapshot
+from eaco_slurm.core.lifecycle import Timing, changed_jobs
+from eaco_slurm.core.model import Job, Phase, Reading, Signature, Snapshot
 from eaco_slurm.core.moves import Mover
+from eaco_slurm.core.place import time_limits
+from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
 from eaco_slurm.core.place.capacity import Capacities
+from eaco_slurm.core.place.eligibility import Line
 from eaco_slurm.core.place.fragmentation import Fragmentation
-from eaco_slurm.core.place.queue import Placement
+from eaco_slurm.core.place.queue import QueuePass
+from eaco_slurm.core.place.quota import Announcer
+from eaco_slurm.core.place.search import Cluster
 from eaco_slurm.core.predict.forecast import foresee
 from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.predict.profiles import Profiles
 from eaco_slurm.core.predict.records import Forecast, Outcome, Run
 from eaco_slurm.core.predict.runtimes import Runtimes
 from eaco_slurm.core.rules import Rules
+from eaco_slurm.core.state import validate
 from eaco_slurm.core.state.budget import Budgets
-from eaco_slurm.core.state.job import MEASURED, TrackedJob
+from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.ledger import Ledger
+from eaco_slurm.core.state.occupancy import has_room
 from eaco_slurm.core.state.outcomes import outcome_of
 from eaco_slurm.core.state.tracker import Tracker
 
-VOUCH_GROWTH = 1.02  # of a running job's peak, that is worth telling the history
-
 
 class Policy:
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, rules: Rules, timing: Timing | None = None) -> None:
+        self.rules, self._timing = rules, timing or Timing(max_pause_s=rules.max_pause_s)
         self._profiles, self._runtimes, self._interference = Profiles(), Runtimes(rules.stint_s), Interference()
         self._tracker = Tracker(rules, self._profiles, self._interference)
         self._fragmentation = Fragmentation()
         self._capacities = Capacities(self._tracker.occupancy)
+        self._line = Line()
+        self._announcer = Announcer(self._timing.lease_s)
         self._mover = Mover(self._capacities, self._interference)
         self._checkpointed: dict[str, TrackedJob] = {}
         self._outcomes: list[Outcome] = []
         self._lessons = count()
+        self._last: Snapshot | None = None
+        self._next_pass_at = -math.inf  # over the queue, if no snapshot brings news before
+
+    def decide(self, snapshot: Snapshot) -> list[Action]:
+        now_s, tracker = snapshot.now_s, self._tracker
+        has_news, self._last = _differs(snapshot, self._last), snapshot
+
+        # 1. Track: take the snapshot as the truth.
+        tracker.update(snapshot)
+        self._line.update(snapshot)
+        budgets = Budgets(now_s, self.rules, self._runtimes, self._fragmentation)
+
+        # 2. Follow up the steps that are under way. Each of these stages leaves alone the jobs changed before it.
+        actions = list(self._follow_up(snapshot))
+
+        # 3. Guard the jobs that share: their budgets, their time limits and their GPU limits.
+        if tracker.guests:
+            actions += Guard(tracker, budgets, self._record).actions(changed_jobs(actions))
+        actions += time_limits.keep_up(tracker, snapshot.reservations, changed_jobs(actions))
+        if tracker.limited:
+            actions += self._announcer.actions(tracker, changed_jobs(actions))
+
+        # 4. Plan and place the waiting jobs.
+        placing: list[Action] = []
+        if snapshot.waiting and (has_news or now_s >= self._next_pass_at):
+            placing = self._place(snapshot, budgets)
+        elif has_news:
+            self._end_waits()
+
+        # 5. Move jobs to save energy, unless that would lose them their GPUs to a job that waits.
+        if self.rules.moves and self.rules.placement == "energy" and not (snapshot.why_not_sharing or placing):
+            actions += self._move(snapshot, budgets, changed_jobs(actions))
+        return [lifecycle.with_expiry(action, now_s, self._timing) for action in actions + placing]
+
+    def violations(self, snapshot: Snapshot, actions: Sequence[Action]) -> list[str]:
+        """The invariants that do not hold after this snapshot has been answered with these actions."""
+        return validate.violations(self._tracker, snapshot, actions)
 
     def learn(self, lesson: Run | Outcome) -> None:
         """Take in the history, oldest first."""
+        self._next_pass_at = -math.inf
         if isinstance(lesson, Outcome):
             self._interference.learn(lesson)
         else:
@@ -47,46 +95,38 @@ class Policy:
             self._profiles.learn(lesson, next(self._lessons))
 
     def observe(self, reading: Reading) -> None:
-        tracked = self._tracker.jobs.get(reading.job)
-        if tracked is None or tracked.running is None:
+        tracked = self._tracker.running.get(reading.job)
+        if tracked is None:
             return
-        tracked.observe(reading)
-        self._vouch(tracked)
+        if self._tracker.observe(tracked, reading):
+            self._fragmentation.note(tracked.util_pct or 0.0, tracked.peak_mib)
+            self._next_pass_at = -math.inf  # it can host now, and vouches for its workload
         if tracked.neighbours and is_alarming(tracked):
             for member in (tracked, *tracked.neighbours):
-                member.review_at = -math.inf
+                member.review_guard_at(-math.inf)
 
     def checkpointed(self, job_id: str, time_s: float) -> None:
-        tracked = self._tracker.jobs.get(job_id)
-        if tracked is None or tracked.ledger.start_s is None or time_s <= tracked.checkpointed_at:
+        tracked = self._tracker.running.get(job_id)
+        if tracked is None:
             return
-        tracked.settle(time_s)
-        tracked.ledger.save(time_s)
-        tracked.checkpointed_at = time_s
+        is_first = tracked.ledger.checkpoint_s is None
+        if not tracked.save_checkpoint(time_s):
+            return
+        if is_first:
+            self._tracker.vouch(tracked)
         if tracked.neighbours and is_short_of_slack(tracked):
-            tracked.review_at = -math.inf
+            tracked.review_guard_at(-math.inf)
         self._checkpointed[job_id] = tracked
-
-    def decide(self, snapshot: Snapshot) -> list[Action]:
-        """Guard the jobs that share, place those that wait, and if none does, move jobs to save energy."""
-        self._tracker.update(snapshot)
-        budgets = Budgets(snapshot.now_s, self.rules, self._runtimes, self._fragmentation)
-        actions: list[Action] = list(Guard(self._tracker, budgets, self._record).actions())
-        if snapshot.waiting:
-            actions += self._place(snapshot, budgets)
-        elif self.rules.moves and self.rules.placement == "energy" and snapshot.sharing:
-            actions += self._move(snapshot, budgets, {action.job for action in actions})
-        return actions
 
     def finish(self, job_id: str, end_s: float, completed: bool) -> Run | None:
         """Learn from a job that has ended, and forget it. Returns its run, if it ever started."""
         tracked, run = self._tracker.jobs.get(job_id), None
         if tracked is not None and tracked.ledger.settled_s is not None:
             if tracked.hosts and not (tracked.ledger.judged or tracked.ledger.failed):
-                self._record(tracked, False)
+                self._record(tracked, failed=False)
             for guest in tracked.guests:
                 if len(guest.neighbours) == 1 and not (guest.ledger.judged or guest.ledger.failed):
-                    self._record(guest, False)
+                    self._record(guest, failed=False)
             tracked.settle(end_s)
             # The end may be reported some time after it happened.
             runtime_s = tracked.ledger.progress_s + (end_s - tracked.ledger.settled_s)
@@ -119,33 +159,69 @@ class Policy:
         """Hand back a stored ledger, before the first snapshot."""
         self._tracker.restored[job_id] = ledger
 
+    def _follow_up(self, snapshot: Snapshot) -> Iterator[Action]:
+        now_s, changed = snapshot.now_s, set()
+        for stage in snapshot.stages:
+            if action := lifecycle.follow_up(stage, snapshot.out_of_memory.get(stage.job), now_s, self._timing):
+                changed.add(stage.job)
+                yield action
+        for job_id, tracked in self._tracker.on_request.items():
+            running = tracked.running
+            if running and running.asked and running.phase is not Phase.REQUEUED and job_id not in changed:
+                written_at, others_wait = tracked.ledger.checkpointed_at, self._line.contests(running.nodes)
+                action = lifecycle.await_checkpoint(job_id, running.asked, written_at, others_wait, now_s, self._timing)
+                if isinstance(action, Restart):
+                    tracked.note_restart_ordered(now_s)
+                if action:
+                    yield action
+
     def _place(self, snapshot: Snapshot, budgets: Budgets) -> list[Action]:
-        candidates = Candidates(snapshot, self._capacities, budgets)
+        candidates = Candidates(self._capacities, budgets)
+        cluster = Cluster(candidates, Plan(snapshot, self._tracker.occupancy), self._interference)
         try:
-            return list(Placement(snapshot, self._tracker, candidates, self._interference).actions())
+            queue_pass = QueuePass(snapshot, self._tracker, self._line, cluster, self._timing, self._forecast_of)
+            actions = queue_pass.actions()
+            self._end_waits()
         finally:
             candidates.clear()
+        # Slack that has grown can open a place although nothing else has changed.
+        self._next_pass_at = snapshot.now_s + self.rules.trial_s if queue_pass.is_settled else -math.inf
+        return actions
 
-    def _move(self, snapshot: Snapshot, budgets: Budgets, busy: set[str]) -> list[Restart]:
+    def _end_waits(self) -> None:
+        """A guest would no longer be waiting once GPUs stand free for it, or it has them to itself."""
+        if not self._tracker.earning:
+            return
+        unused_gpus = self._tracker.occupancy.unused_gpus()
+        for guest in list(self._tracker.earning.values()):
+            is_alone = guest.running is not None and not guest.hosts
+            if is_alone or has_room(guest.job, guest.last_seen.nodes if guest.last_seen else None, unused_gpus):
+                self._tracker.stop_earning(guest)
+
+    def _move(self, snapshot: Snapshot, budgets: Budgets, busy: set[str]) -> Iterator[Action]:
         fresh, self._checkpointed = self._checkpointed, {}
-        if not fresh and not self._tracker.on_request:
-            return []
-        jobs = (t for t in chain(fresh.values(), self._tracker.on_request.values()) if t.job.id not in busy)
-        return list(self._mover.actions(jobs, snapshot, budgets))
+        if fresh or self._tracker.on_request:
+            jobs = (fresh | self._tracker.on_request).values()
+            due = (one for one in jobs if one.move_review_at <= snapshot.now_s and one.job.id not in busy)
+            safe = (one for one in due if one.running and not self._line.contests(one.running.nodes))
+            yield from self._mover.actions(safe, snapshot, budgets)
 
-    def _vouch(self, tracked: TrackedJob) -> None:
-        """Let a running job speak for its signature: at once, and again as its readings double or its peak grows."""
-        readings, peak_mib = tracked.ledger.util_pct.count, tracked.ledger.memory.peak_mib
-        told_readings, told_mib = tracked.vouched
-        if (readings >= 2 * told_readings or peak_mib > VOUCH_GROWTH * told_mib) and tracked.util_pct is not None:
-            if not told_mib:
-                self._fragmentation.note(tracked.util_pct, tracked.peak_mib)
-            tracked.vouched = max(readings, 1), peak_mib
-            self._profiles.learn(tracked.to_run(), tracked.job.id)
-        if tracked.neighbours or readings < MEASURED:
-            self._tracker.refresh_profile(tracked)
+    def _forecast_of(self, job: Job) -> Forecast:
+        return self.forecast(job.signature, job.gpus, job.max_slowdown)
 
     def _record(self, guest: TrackedJob, failed: bool) -> None:
         for outcome in outcome_of(guest, self._tracker.occupancy, failed):
             self._interference.learn(outcome)
             self._outcomes.append(outcome)
+
+
+def _differs(snapshot: Snapshot, last: Snapshot | None) -> bool:
+    """Whether it could change the answer to a waiting job."""
+    return (
+        last is None
+        or snapshot.waiting is not last.waiting
+        or snapshot.running is not last.running
+        or snapshot.nodes is not last.nodes
+        or snapshot.reservations != last.reservations
+        or snapshot.why_not_sharing != last.why_not_sharing
+    )

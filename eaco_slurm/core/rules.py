@@ -35,6 +35,7 @@ class Rules:
     align_ends: bool = True
     moves: bool = True
     overdraft: float = within(2.5, 1, 10)
+    stretch_past_max_time: bool = True
 
     @property
     def reserve_s(self) -> float:

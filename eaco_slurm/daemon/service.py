@@ -11,6 +11,7 @@ from contextlib import closing
 from waitress.server import create_server
 
 from eaco_slurm.api import client
+from eaco_slurm.core.actions import AskForCheckpoint, HandBack, Pause, Place, Restart, Resume
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.routes import Routes
 from eaco_slurm.daemon.ticker import Ticker
@@ -18,8 +19,11 @@ from eaco_slurm.errors import EacoError
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.rollup import roll_up
 from eaco_slurm.settings import Daemon, Settings
+from eaco_slurm.slurm.live import LiveSlurm
 from eaco_slurm.slurm.pyslurm import native
 
+# The next cycle should see soon what became of these.
+FOLLOWED_UP = Place, Pause, Resume, Restart, AskForCheckpoint, HandBack
 log = logging.getLogger(__name__)
 
 
@@ -31,19 +35,16 @@ def serve(settings: Settings, observe: bool) -> None:
     gc.set_threshold(50_000)  # else a large cluster's cycle spends a fifth of its time collecting nothing
     native.enable()
     with closing(Database(daemon.database)) as database:
-        loop, ticker, instance = (
-            Cycle(settings, database, observe, time.time()),
-            Ticker(daemon.poll_s),
-            os.urandom(8).hex(),
-        )
-        _listen(Routes(loop, ticker, instance), daemon)
+        cycle = Cycle(settings, database, LiveSlurm(), observe=observe)
+        ticker, instance = Ticker(daemon.poll_s), os.urandom(8).hex()
+        _listen(Routes(cycle, ticker, instance), daemon)
         _check_alone(daemon, instance)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: ticker.stop())
-        log.info("listening on port %d%s", daemon.port, f"; {loop.why_not_placing}" * bool(loop.why_not_placing))
+        log.info("listening on port %d%s", daemon.port, f"; {cycle.why_not_placing}" if cycle.why_not_placing else "")
         threading.Thread(target=_tidy, args=(database,), name="rollup", daemon=True).start()
-        _run(loop, ticker)
-        loop.store()
+        _run(cycle, ticker)
+        cycle.store()
 
 
 def _listen(routes: Routes, daemon: Daemon) -> None:
@@ -87,11 +88,12 @@ def _tidy(database: Database) -> None:
         time.sleep(86400)
 
 
-def _run(loop: Cycle, ticker: Ticker) -> None:
+def _run(cycle: Cycle, ticker: Ticker) -> None:
     trouble = ""
     while ticker.next_cycle():
         try:
-            if loop.cycle(hasty=ticker.is_awaited):
+            actions = cycle.run(hasty=ticker.is_awaited)
+            if any(isinstance(action, FOLLOWED_UP) for action in actions):
                 ticker.hurry()
             trouble = ""
         except Exception as error:  # leases and pins run out by themselves, and the next cycle may do better

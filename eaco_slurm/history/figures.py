@@ -35,7 +35,7 @@ class Figures:
         self._end_s = func.coalesce(_J.end_s, now_s)
         self._runtime_s = self._end_s - _J.start_s
         self._solo_s = self._runtime_s / _SLOWDOWN
-        self._budget_s = _J.max_slowdown * self._solo_s + grace_s
+        self._budget_s = _J.max_slowdown * self._solo_s + grace_s + func.coalesce(_J.earned_s, 0.0)
         self._is_over = self._runtime_s > self._budget_s
         unmetered = _J.metered_s + UNMETERED_S < WELL_METERED * self._runtime_s * _NODE_COUNT
         self._is_incomplete = and_(_J.restarts == 0, unmetered)  # between two tries a job draws nothing

@@ -74,6 +74,7 @@ class JobRow(Row):
     util_samples: int = 0
     peak_memory_mib: float | None = None
     ledger: str | None = None  # JSON, until it ends
+    earned_s: float | None = None  # of its runtime, for which it would still have been waiting
 
 
 @_table("company", key=["key", "other_key"])

@@ -12,6 +12,8 @@ MAX_LISTED = 12
 _ACTION_WORDS = {
     "pin": "Placed",
     "would pin": "Would have been placed",
+    "raise": "Let ahead",
+    "credit": "Given its place back",
     "wait": "Kept waiting",
     "queue": "Left in Slurm's queue",
     "leave": "Left to Slurm",

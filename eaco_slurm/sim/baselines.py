@@ -1,49 +1,20 @@
 """The paper's baselines. Like EaCO, they know a job only by its request and its readings."""
 
-from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from eaco_slurm.core.actions import Action, Place, Restart
-from eaco_slurm.core.model import Gpu, Job, Node, Reading, Running, Signature, Snapshot
+from eaco_slurm.core import lifecycle
+from eaco_slurm.core.actions import Action, EndLease, Place, Restart
+from eaco_slurm.core.lifecycle import Timing
+from eaco_slurm.core.model import Gpu, Job, Node, Phase, Reading, Running, Signature, Snapshot
+from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.rules import Rules
 
+FREE = Reason(Code.NO_GAIN, "these GPUs are free")
+FULL = Reason(Code.FULL, "the cluster is full")
 READINGS_KEPT = 32
-
-
-class Fifo:
-    """First come, first served, on whole GPUs: each job on the fullest nodes that hold it."""
-
-    def observe(self, reading: Reading) -> None:
-        """It reads nothing."""
-
-    def checkpointed(self, job_id: str, time_s: float) -> None:
-        """It moves nothing."""
-
-    def finish(self, job_id: str, end_s: float, completed: bool) -> None:
-        """It learns nothing."""
-
-    def decide(self, snapshot: Snapshot) -> list[Action]:
-        if not snapshot.waiting:
-            return []
-        job = snapshot.waiting[0].job
-        taken: dict[str, set[int]] = defaultdict(set)
-        for running in snapshot.running:
-            for node, slot in running.gpus:
-                taken[node].add(slot)
-        gpus: list[Gpu] = []
-        while missing := min(job.gpus - len(gpus), snapshot.nodes[0].gpu_count):
-            fitting = (node for node in snapshot.nodes if node.gpu_count - len(taken[node.name]) >= missing)
-            fullest = max(fitting, key=lambda node: len(taken[node.name]), default=None)
-            if fullest is None:
-                return self._when_full(job, snapshot)
-            slots = [slot for slot in range(fullest.gpu_count) if slot not in taken[fullest.name]][:missing]
-            taken[fullest.name].update(slots)
-            gpus += [Gpu(fullest.name, slot) for slot in slots]
-        return [Place(job.id, tuple(gpus), "these GPUs are free")]
-
-    def _when_full(self, job: Job, snapshot: Snapshot) -> list[Action]:
-        return []
+TIMING = Timing()
 
 
 @dataclass(slots=True)
@@ -53,7 +24,7 @@ class Readings:
     speed: list[float] = field(default_factory=list)
 
 
-class FifoPacked(Fifo):
+class FifoPacked:
     """When the cluster is full, the next job joins the least busy lone jobs beside which its known memory fits."""
 
     def __init__(self, rules: Rules) -> None:
@@ -74,6 +45,12 @@ class FifoPacked(Fifo):
             readings.memory_mib.append(reading.memory_mib or 0.0)
             readings.speed.append(reading.speed or 0.0)
 
+    def checkpointed(self, job_id: str, time_s: float) -> None:
+        """It moves nothing."""
+
+    def ledger(self, job_id: str) -> None:
+        """It keeps none."""
+
     def finish(self, job_id: str, end_s: float, completed: bool) -> None:
         self._alone.pop(job_id, None)
 
@@ -84,20 +61,34 @@ class FifoPacked(Fifo):
             for running in snapshot.running:
                 for gpu in running.gpus:
                     self._residents.setdefault(gpu, []).append(running)
-        return super().decide(snapshot)
+        return [lifecycle.with_expiry(action, snapshot.now_s, TIMING) for action in self._actions(snapshot)]
 
-    def _when_full(self, job: Job, snapshot: Snapshot) -> list[Action]:
-        options = []
-        for node in snapshot.nodes if self._readings(job) else ():
-            gpus = (Gpu(node.name, slot) for slot in range(node.gpu_count))
-            usable = sorted((load, gpu) for gpu in gpus if (load := self._load_pct(job, gpu, node)) is not None)
-            if len(usable) >= job.gpus_per_node:
-                options.append(usable[: job.gpus_per_node])
-        if len(options) < job.node_count:
-            return []
-        options.sort(key=lambda option: option[-1][0])
-        chosen = tuple(gpu for option in options[: job.node_count] for _, gpu in option)
-        return [Place(job.id, chosen, "the cluster is full")]
+    def _actions(self, snapshot: Snapshot) -> Iterator[Action]:
+        """It places only the first in the queue. Any backfill is Slurm's."""
+        yield from filter(None, (lifecycle.follow_up(one, None, snapshot.now_s, TIMING) for one in snapshot.stages))
+        if not snapshot.waiting:
+            return
+        first = min(snapshot.waiting, key=lambda waiting: (waiting.queued_at, waiting.rank.number))
+        if place := self._place(first.job, snapshot, first.queued_at):
+            yield place
+        else:
+            leased = (waiting for waiting in snapshot.waiting if waiting.leased_until > snapshot.now_s)
+            yield from (EndLease(waiting.job.id, FULL) for waiting in leased)
+
+    def _place(self, job: Job, snapshot: Snapshot, queued_at: float) -> Place | None:
+        def used_gpus(node: Node) -> int:
+            return sum((node.name, slot) in self._residents for slot in range(node.gpu_count))
+
+        if not job.shares:
+            return None
+        nodes = sorted(snapshot.nodes, key=used_gpus, reverse=True)
+        if gpus := _least_loaded(job, nodes, lambda gpu, _: None if gpu in self._residents else 0.0):
+            return Place(job.id, FREE, gpus, queued_at=queued_at)
+        if not (job.restartable and self._readings(job)):
+            return None
+        gpus = _least_loaded(job, list(snapshot.nodes), lambda gpu, node: self._load_pct(job, gpu, node))
+        highest = max(waiting.rank.priority for waiting in snapshot.waiting)
+        return Place(job.id, FULL, gpus, priority=highest + 1, queued_at=queued_at) if gpus else None
 
     def _load_pct(self, job: Job, gpu: Gpu, node: Node) -> float | None:
         """How busy the GPU is, if the job may take it."""
@@ -105,6 +96,8 @@ class FifoPacked(Fifo):
         if not residents:
             return 0.0
         host = residents[0].job
+        if not host.shares or residents[0].phase is not Phase.RUNNING:
+            return None
         own, other = self._readings(job), self._readings(host)
         if (
             len(residents) > 1
@@ -150,7 +143,11 @@ class Gandiva(FifoPacked):
             if guest is None or snapshot.now_s + self._rules.reading_s > guest.start_s + self._rules.trial_s:
                 speeds = self._trials.pop(job_id)
                 if guest and self._loses(guest, speeds):
-                    verdicts.append(Restart(job_id, "the pair is too slow"))
+                    verdicts.append(
+                        Restart(
+                            job_id, Reason(Code.TRIAL, "the pair is too slow"), until=int(snapshot.now_s + TIMING.pin_s)
+                        )
+                    )
         for action in actions:
             if isinstance(action, Place):
                 hosts = [other.job.id for gpu in action.gpus for other in self._residents.get(gpu, ())]
@@ -169,3 +166,22 @@ class Gandiva(FifoPacked):
 
     def _avoids(self, job: Job, host: Job) -> bool:
         return frozenset((job.signature, host.signature)) in self._lost
+
+
+def _least_loaded(job: Job, nodes: list[Node], load_of: Callable[[Gpu, Node], float | None]) -> tuple[Gpu, ...]:
+    """The GPUs whose busiest is least busy, on the first nodes that have them. A load of None bars a GPU."""
+    options: dict[tuple[int, ...], list[tuple[float, str]]] = {}  # a pin has the same slots on each node
+    for node in nodes:
+        loads = ((load_of(Gpu(node.name, slot), node), slot) for slot in range(node.gpu_count))
+        usable = sorted((load, slot) for load, slot in loads if load is not None)[: job.gpus_per_node]
+        if len(usable) == job.gpus_per_node:
+            options.setdefault(tuple(sorted(slot for _, slot in usable)), []).append((usable[-1][0], node.name))
+    enough = {slots: sorted(alike, key=_load) for slots, alike in options.items() if len(alike) >= job.node_count}
+    if not enough:
+        return ()
+    slots = min(enough, key=lambda slots: _load(enough[slots][job.node_count - 1]))
+    return tuple(Gpu(name, slot) for _, name in enough[slots][: job.node_count] for slot in slots)
+
+
+def _load(option: tuple[float, str]) -> float:
+    return option[0]

@@ -1,242 +1,201 @@
-"""The event loop. It stands in for Slurm and the daemon: snapshots and readings go in, actions come back."""
+"""The event loop. Jobs arrive at a simulated Slurm, and the daemon's own scheduler looks at it and changes it."""
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
 from enum import IntEnum
 from itertools import count
 from typing import Protocol
 
-from eaco_slurm.core.actions import Action, Pause, Place, Restart, Resume
-from eaco_slurm.core.model import Job, Node, Reading, Running, Signature, Snapshot, Waiting
+from eaco_slurm.core.actions import Action, Answer, EndLease, Lease, Resume
+from eaco_slurm.core.model import Reading, Snapshot
+from eaco_slurm.core.state.ledger import Ledger
+from eaco_slurm.daemon.executor import Done
+from eaco_slurm.daemon.scheduler import Scheduler
 from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Settings
 from eaco_slurm.sim.results import Sample
-from eaco_slurm.sim.scenario import Arrival, Cluster, Scenario
-from eaco_slurm.sim.sensor import Sensor
-from eaco_slurm.sim.world import Ending, Life, World
+from eaco_slurm.sim.scenario import Scenario
+from eaco_slurm.sim.sensor import Sensors
+from eaco_slurm.sim.slurm.controller import Controller, Listener
+from eaco_slurm.sim.slurm.gateway import SimulatedSlurm
+from eaco_slurm.sim.slurm.jobs import SimJob
+from eaco_slurm.sim.slurm.nodes import SimNode
+from eaco_slurm.sim.slurm.site import Setup
+from eaco_slurm.sim.submissions import submission_of
+from eaco_slurm.sim.world import Life, World
+from eaco_slurm.slurm.nodes import Health
+from eaco_slurm.slurm.snapshot import Observed
 
-TICK_S = 30.0  # between readings
-WARMUP_S = 60.0  # before a job's first reading
-RESTART_S = 120.0
-POLL_S = 5.0  # the least that a resumed job runs before the next decision
-QUEUE_DEPTH = 4  # waiting jobs in one snapshot
+POLL_S = 5.0
 SAMPLES = 400
 STALL_S = 30 * 86400.0
 
 
-class Scheduler(Protocol):
+class Policy(Protocol):
     def observe(self, reading: Reading) -> None: ...
     def checkpointed(self, job_id: str, time_s: float) -> None: ...
     def decide(self, snapshot: Snapshot) -> list[Action]: ...
     def finish(self, job_id: str, end_s: float, completed: bool) -> object: ...
+    def ledger(self, job_id: str) -> Ledger | None: ...
 
 
 class Event(IntEnum):
     """In the order that events of one instant are handled."""
 
     MILESTONE = 0
-    SLEEP = 1
-    READY = 2
-    TICK = 3
-    POLL = 4
+    ARRIVAL = 1
+    POLL = 2
 
 
-def request_of(arrival: Arrival, cluster: Cluster) -> Job:
-    """All that a policy may know of a job before it runs."""
-    nodes = -(-arrival.gpus // cluster.gpus_per_node)
-    return Job(
-        arrival.id,
-        Signature(arrival.user, arrival.name, arrival.name, arrival.name),
-        -(-arrival.gpus // nodes),
-        nodes,
-        cluster.max_slowdown,
-        arrival.time_limit_s,
-        sharing_group=arrival.account,
-        checkpoints=arrival.checkpoint_s > 0,
-        checkpoint_s=arrival.checkpoint_s or None,
-    )
+class Simulation(Listener):
+    """With no policy it is plain Slurm."""
 
-
-class Simulation:
-    def __init__(self, scenario: Scenario, scheduler: Scheduler, seed: int = 0, readings: bool = True) -> None:
+    def __init__(self, scenario: Scenario, setup: Setup, settings: Settings, policy: Policy | None, seed: int) -> None:
         self.world, self.lives = World(scenario), [Life(arrival) for arrival in scenario.jobs]
         self.samples: list[Sample] = []
-        self._scenario, self._scheduler, self._seed, self._readings = scenario, scheduler, seed, readings
-        self._index = {life.arrival.id: index for index, life in enumerate(self.lives)}
-        self._events: list[tuple[float, Event, int, int]] = []  # time, kind, job or node, version
+        self._scenario, self._policy = scenario, policy
+        self._controller = Controller(setup, self)
+        self._slurm = SimulatedSlurm(self._controller)
+        self._scheduler = Scheduler(settings, self._slurm, policy.decide, _refuse_failure) if policy else None
+        self._sensors = Sensors(scenario, seed)
+        self._jobs: dict[Life, SimJob] = {}
+        self._lives: dict[SimJob, Life] = {}
+        self._events: list[tuple[float, Event, int, Life | None]] = []  # time, kind, version, job
         self._versions = count()
-        self._milestones: dict[int, int] = {}
-        self._queue: dict[int, Waiting] = {}
-        self._running: dict[int, Running] = {}
-        self._running_view: tuple[Running, ...] | None = None
-        cluster = scenario.cluster
-        node = Node("", cluster.gpus_per_node, cluster.gpu_memory_mib, cluster.node_base_w, cluster.gpu_idle_w)
-        self._nodes = tuple(replace(node, name=str(index), awake=False) for index in range(cluster.nodes))
-        self._sensors: dict[int, Sensor] = {}
-        self._due: dict[int, list[int]] = {}  # the jobs to read at each tick
-        self._next_tick: dict[int, int] = {}
-        self._done, self._runtime_s, self._duration_s, self._progressed_s = 0, 0.0, 0.0, 0.0
+        self._milestones: dict[Life, int] = {}  # the version that holds
+        self._poll_at = -math.inf
+        self._observed = Observed({})
+        self._done, self._runtime_s, self._duration_s, self._progressed_at = 0, 0.0, 0.0, 0.0
+        for node in self._controller.nodes.values():
+            self.powered(node)
 
     def run(self, on_finish: Callable[[], None] = lambda: None) -> None:
-        self._events = [(life.arrival.submit_s, Event.READY, index, 0) for index, life in enumerate(self.lives)]
-        heapq.heapify(self._events)
-        jobs, events, world = self._scenario.jobs, self._events, self.world
-        step_s = (max(job.submit_s + job.duration_s for job in jobs) - events[0][0]) / SAMPLES
-        sample_s = world.now_s = self._progressed_s = events[0][0]
-        while events:
-            now_s, changed, done = events[0][0], False, self._done
-            world.advance(now_s)
-            while events and events[0][0] == now_s:
-                changed |= self._handle(*heapq.heappop(events)[1:])
-            while changed and self._decide():
-                pass
+        jobs, controller = self._scenario.jobs, self._controller
+        for life in self.lives:
+            self._plan(life.arrival.submit_s, Event.ARRIVAL, life)
+        sample_at = jobs[0].submit_s
+        step_s = (max(job.submit_s + job.duration_s for job in jobs) - sample_at) / SAMPLES
+        while self._done < len(jobs) or self.world.draws_static_power:
+            next_event_at = self._events[0][0] if self._events else math.inf
+            now_s, done = min(next_event_at, controller.next_timer_at, self._sensors.next_at), self._done
+            if now_s == math.inf or (self._policy and self._milestones and now_s > self._progressed_at + STALL_S):
+                raise self._stalled()
+            if self._step(now_s):
+                self._settle()
             for _ in range(done, self._done):
                 on_finish()
-            if now_s >= sample_s:
-                sample_s = now_s + step_s
+            if now_s >= sample_at:
+                sample_at = now_s + step_s
                 self._sample()
-            if self._done == len(jobs) and not world.awake:
-                break
         self._sample()
-        if self._done < len(jobs):
-            raise self._stalled()
 
-    def _handle(self, kind: Event, subject: int, version: int) -> bool:
-        """Returns whether the policy has anything new to decide on."""
-        if kind is Event.MILESTONE:
-            return self._milestones.get(subject) == version and self._reach_milestone(subject)
-        if kind is Event.TICK:
-            self._read(subject)
-        elif kind is Event.READY:
-            job = request_of(self.lives[subject].arrival, self._scenario.cluster)
-            self._queue[subject] = Waiting(job, self.world.now_s, -subject)
-        elif kind is Event.SLEEP:
-            emptied_s = self.world.emptied_s.get(str(subject), math.inf)
-            if emptied_s + self._scenario.cluster.sleep_after_s <= self.world.now_s:
-                self.world.awake.discard(str(subject))
-                self._set_awake(subject, False)
-            return False
-        return True
+    def started(self, job: SimJob) -> None:
+        life, self._progressed_at = self._lives[job], self.world.now_s
+        touched = self.world.start(life, job.gpus)
+        if self._policy:
+            self._sensors.start(life, job.id, self.world.now_s)
+        self._replan(touched)
 
-    def _reach_milestone(self, index: int) -> bool:
-        life, now_s = self.lives[index], self.world.now_s
-        self._progressed_s = now_s
-        if life.next_milestone()[1]:
-            self._stop(index, "done")
-            self._scheduler.finish(life.arrival.id, now_s, True)
-            self._done += 1
-            self._runtime_s += now_s - (life.first_start_s or 0.0)
-            self._duration_s += life.arrival.duration_s
-        else:
-            life.checkpoints += 1
-            self._plan_milestone(index)
-            self._scheduler.checkpointed(life.arrival.id, now_s)
-        return True
-
-    def _read(self, tick: int) -> None:
-        now_s, moving = self.world.now_s, False
-        for index in self._due.pop(tick):
-            if self._next_tick.get(index) == tick:
-                sensor = self._sensors[index]
-                self._scheduler.observe(sensor.read(now_s))
-                self._plan_reading(index, sensor.next_tick(tick))
-                moving = moving or self.lives[index].speed > 0
-        if moving:
-            self._progressed_s = now_s
-        elif self._running and now_s > self._progressed_s + STALL_S:
-            raise self._stalled()
-
-    def _decide(self) -> bool:
-        """One cycle. Jobs start strictly in order, as in the `fifo` baseline. Returns whether to go on at once."""
-        if self._running_view is None:
-            self._running_view = tuple(self._running.values())
-        heads = heapq.nsmallest(QUEUE_DEPTH, self._queue) if self._queue else []
-        waiting = tuple(self._queue[index] for index in heads)
-        actions = self._scheduler.decide(Snapshot(self.world.now_s, self._nodes, self._running_view, waiting))
-        if not actions:
-            return False
-        places, paced = {}, False
-        for action in actions:
-            if isinstance(action, Place):
-                places[self._index[action.job]] = action
-            elif isinstance(action, Pause | Resume | Restart):
-                self._disturb(action)
-                paced |= isinstance(action, Resume)
-        for index in heads:
-            if index not in places:
-                break
-            self._start(index, places[index])
-        if paced:
-            heapq.heappush(self._events, (self.world.now_s + POLL_S, Event.POLL, 0, 0))
-        # The policy learns what became of its actions from the next snapshot, and the queue may hold more jobs.
-        return self._running_view is None and not paced
-
-    def _start(self, index: int, place: Place) -> None:
-        life, now_s = self.lives[index], self.world.now_s
-        gpus = place.gpus[: life.arrival.gpus]  # a request is the same on each node, so it may have been rounded up
-        self._running[index] = Running(self._queue.pop(index).job, gpus, now_s)
-        self._running_view = None
-        touched = self.world.start(life, gpus)
-        for node in dict.fromkeys(gpu.node for gpu in gpus):
-            self._set_awake(int(node), True)
-        if self._readings:
-            self._sensors[index] = Sensor(life, self._scenario.workloads[life.arrival.workload], self._seed, now_s)
-            self._plan_reading(index, math.ceil((now_s + WARMUP_S) / TICK_S))
-        self._stir(touched)
-
-    def _disturb(self, action: Pause | Resume | Restart) -> None:
-        index, now_s = self._index[action.job], self.world.now_s
-        if isinstance(action, Restart):
-            self._stop(index, "evicted")
-            heapq.heappush(self._events, (now_s + RESTART_S, Event.READY, index, 0))
+    def stopped(self, job: SimJob) -> None:
+        life, now_s = self._lives[job], self.world.now_s
+        self._milestones.pop(life, None)
+        self._sensors.stop(life)
+        self._replan(self.world.stop(life, "evicted" if job.state == "COMPLETING" else "done"))
+        if job.state == "COMPLETING":
             return
-        paused = isinstance(action, Pause)
-        self._running[index] = replace(self._running[index], paused=paused)
-        self._running_view = None
-        self._stir(self.world.set_paused(self.lives[index], paused))
+        life.timed_out = job.state == "TIMEOUT"
+        if self._policy:
+            ledger = self._policy.ledger(job.id)
+            life.earned_s = ledger.earned_s if ledger else 0.0
+            self._policy.finish(job.id, now_s, completed=not life.timed_out)
+        self._done += 1
+        self._runtime_s += now_s - (life.first_start_s or 0.0)
+        self._duration_s += life.arrival.duration_s
 
-    def _stop(self, index: int, ending: Ending) -> None:
-        life, world = self.lives[index], self.world
-        nodes = dict.fromkeys(gpu.node for gpu in life.gpus)
-        del self._running[index]
-        self._running_view = None
-        for table in (self._milestones, self._sensors, self._next_tick):
-            table.pop(index, None)
-        self._stir(world.stop(life, ending))
-        for node in nodes:
-            if node in world.emptied_s:
-                heapq.heappush(self._events, (world.now_s + world.cluster.sleep_after_s, Event.SLEEP, int(node), 0))
+    def signalled(self, job: SimJob, name: str) -> None:
+        self._replan(self.world.set_paused(self._lives[job], paused=name == "STOP"))
 
-    def _stir(self, lives: Iterable[Life]) -> None:
+    def powered(self, node: SimNode) -> None:
+        self.world.set_awake(node.name, node.awake)
+        is_up = node.awake and node.up_at <= self._controller.now_s
+        health = Health(self._scenario.cluster.gpu_memory_mib, frozenset(range(node.spec.gpus if is_up else 0)))
+        self._observed = Observed({**self._observed.health, node.name: health})
+
+    def _step(self, now_s: float) -> bool:
+        """Handle all that is due. Returns whether Slurm or the daemon has anything new to look at."""
+        self.world.advance(now_s)
+        self._controller.now_s, is_news = now_s, False
+        while self._events and self._events[0][0] <= now_s:
+            _, kind, version, life = heapq.heappop(self._events)
+            is_news |= self._handle(kind, version, life)
+        is_news |= self._controller.advance(now_s)
+        if self._policy and self._sensors.next_at <= now_s:
+            for life, reading in self._sensors.read(now_s):
+                self._policy.observe(reading)
+                if life.speed:
+                    self._progressed_at = now_s
+                is_news = True
+        return is_news
+
+    def _handle(self, kind: Event, version: int, life: Life | None) -> bool:
+        if life is None:
+            return True
+        if kind is Event.ARRIVAL:
+            job = self._controller.submit(submission_of(life.arrival, self._scenario.cluster, bool(self._policy)))
+            self._jobs[life], self._lives[job] = job, life
+            return True
+        if self._milestones.get(life) != version:
+            return False
+        self._progressed_at = self.world.now_s
+        if life.next_milestone()[1]:
+            self._controller.end(self._jobs[life])
+            return True
+        life.checkpoints += 1
+        self._plan_milestone(life)
+        if self._policy:
+            self._policy.checkpointed(self._jobs[life].id, self.world.now_s)
+        return self._policy is not None
+
+    def _settle(self) -> None:
+        """The daemon has its turn before Slurm, as the epilog and the lease see to, until neither has more to do."""
+        while True:
+            actions = self._cycle()
+            started = self._controller.schedule()
+            # A lease is looked at again at the next poll, and a resumed job runs until then.
+            if any(isinstance(action, Lease | Resume) for action in actions):
+                self._poll_soon()
+            if any(isinstance(action, Resume) for action in actions):
+                return
+            if not started and all(isinstance(action, Answer | Lease | EndLease) for action in actions):
+                return
+
+    def _cycle(self) -> list[Action]:
+        if self._scheduler is None:
+            return []
+        state = self._slurm.read()
+        self._scheduler.see(state, {})
+        return self._scheduler.act(state, self._observed)
+
+    def _poll_soon(self) -> None:
+        if self._poll_at <= self.world.now_s:
+            self._poll_at = self.world.now_s + POLL_S
+            self._plan(self._poll_at, Event.POLL, None)
+
+    def _replan(self, lives: list[Life]) -> None:
         """These jobs have new company, and so a new speed and fresh readings."""
-        tick = math.floor(self.world.now_s / TICK_S) + 1
         for life in lives:
-            index = self._index[life.arrival.id]
-            self._plan_milestone(index)
-            if index in self._sensors:
-                self._sensors[index].stir()
-                warm = self.world.now_s >= self._running[index].start_s + WARMUP_S
-                if warm and self._next_tick[index] > tick:
-                    self._plan_reading(index, tick)
+            self._plan_milestone(life)
+            self._sensors.refresh(life, self.world.now_s)
 
-    def _plan_milestone(self, index: int) -> None:
-        time_s = self.lives[index].next_milestone()[0]
-        self._milestones[index] = version = next(self._versions)
+    def _plan_milestone(self, life: Life) -> None:
+        self._milestones[life] = self._plan(max(life.next_milestone()[0], self.world.now_s), Event.MILESTONE, life)
+
+    def _plan(self, time_s: float, kind: Event, life: Life | None) -> int:
+        version = next(self._versions)
         if time_s < math.inf:
-            heapq.heappush(self._events, (max(time_s, self.world.now_s), Event.MILESTONE, index, version))
-
-    def _plan_reading(self, index: int, tick: int) -> None:
-        self._next_tick[index] = tick
-        if tick not in self._due:
-            self._due[tick] = []
-            heapq.heappush(self._events, (tick * TICK_S, Event.TICK, tick, 0))
-        self._due[tick].append(index)
-
-    def _set_awake(self, index: int, awake: bool) -> None:
-        nodes = self._nodes
-        if nodes[index].awake != awake:
-            self._nodes = (*nodes[:index], replace(nodes[index], awake=awake), *nodes[index + 1 :])
+            heapq.heappush(self._events, (time_s, kind, version, life))
+        return version
 
     def _sample(self) -> None:
         world = self.world
@@ -246,3 +205,8 @@ class Simulation:
     def _stalled(self) -> EacoError:
         job = next(life.arrival.id for life in self.lives if life.end_s is None)
         return EacoError(f"the simulation stalled at {self.world.now_s:.0f} s: job {job} can never finish")
+
+
+def _refuse_failure(done: Done) -> None:
+    if done.error:
+        raise EacoError(f"the simulated Slurm refused {done.action}: {done.error}")

@@ -26,6 +26,7 @@ class Figures:
     mean_total_time_s: float  # from submission to end
     over_budget_jobs: int
     evictions: int
+    timed_out_jobs: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,10 @@ def figures_of(world: World, lives: Sequence[Life], grace_s: float) -> Figures:
         runtime_s += life.end_s - life.first_start_s
         total_s += life.end_s - life.arrival.submit_s
         duration_s += life.arrival.duration_s
-        late += life.end_s - life.first_start_s > life.arrival.duration_s * world.cluster.max_slowdown + grace_s
+        late += (
+            life.end_s - life.first_start_s
+            > life.arrival.duration_s * world.cluster.max_slowdown + grace_s + life.earned_s
+        )
     return Figures(
         world.energy_j / JOULES_PER_KWH,
         world.awake_s / 3600,
@@ -52,6 +56,7 @@ def figures_of(world: World, lives: Sequence[Life], grace_s: float) -> Figures:
         total_s / len(lives),
         late,
         sum(life.evictions for life in lives),
+        sum(life.timed_out for life in lives),
     )
 
 

@@ -1,12 +1,17 @@
 """What an agent would read of a job: its means since the last reading, with noise, in its workload's own units."""
 
+import heapq
+import math
 import random
 import zlib
+from collections.abc import Iterator
 
 from eaco_slurm.core.model import Reading
-from eaco_slurm.sim.scenario import Workload
+from eaco_slurm.sim.scenario import Scenario, Workload
 from eaco_slurm.sim.world import Life
 
+TICK_S = 30.0  # between readings
+WARMUP_S = 60.0  # before a job's first reading
 NOISE = 0.03
 # While nothing changes the readings thin out. A policy is told less than a real agent would tell it, never more,
 # and a run takes a tenth of the time.
@@ -15,7 +20,9 @@ STEPS = {True: 4, False: 6}
 
 
 class Sensor:
-    def __init__(self, life: Life, workload: Workload, seed: int, now_s: float) -> None:
+    def __init__(self, life: Life, job_id: str, workload: Workload, seed: int, now_s: float) -> None:
+        self.warm_at, self.tick = now_s + WARMUP_S, 0  # of its next reading
+        self._job_id = job_id
         self._life, self._workload = life, workload
         # Each try has noise of its own, so that no job's readings depend on another job.
         self._gauss = random.Random(f"{seed} {life.arrival.id} {life.evictions}").gauss
@@ -23,7 +30,7 @@ class Sensor:
         self._steady = {True: 0, False: 0}
         self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
 
-    def stir(self) -> None:
+    def refresh(self) -> None:
         self._steady[True] = 0
 
     def read(self, now_s: float) -> Reading:
@@ -34,15 +41,60 @@ class Sensor:
         pace = (life.work_s - work_s) / (now_s - since_s)
         self._steady[life.shared] += 1
         return Reading(
-            life.arrival.id,
+            self._job_id,
             now_s,
             min(workload.util_pct * pace * gauss(1, NOISE), 100.0),
             workload.mem_peak_mib * gauss(1, NOISE),
             (life.energy_j - energy_j) / (now_s - since_s) * gauss(1, NOISE),
-            self._unit * pace * gauss(1, NOISE),
+            self._unit * pace * gauss(1, NOISE) if life.arrival.prints_progress else None,
         )
 
     def next_tick(self, tick: int) -> int:
         shared = self._life.shared
         gap = 1 << min(self._steady[shared] // READINGS_PER_STEP[shared] * (1 if shared else 2), STEPS[shared])
         return (tick // gap + 1) * gap
+
+
+class Sensors:
+    """The sensors of all running jobs, each read at its tick."""
+
+    def __init__(self, scenario: Scenario, seed: int) -> None:
+        self._scenario, self._seed = scenario, seed
+        self._sensors: dict[Life, Sensor] = {}
+        self._due: dict[int, list[Life]] = {}
+        self._ticks: list[int] = []
+
+    @property
+    def next_at(self) -> float:
+        return self._ticks[0] * TICK_S if self._ticks else math.inf
+
+    def start(self, life: Life, job_id: str, now_s: float) -> None:
+        workload = self._scenario.workloads[life.arrival.workload]
+        sensor = self._sensors[life] = Sensor(life, job_id, workload, self._seed, now_s)
+        self._plan(life, math.ceil(sensor.warm_at / TICK_S))
+
+    def stop(self, life: Life) -> None:
+        self._sensors.pop(life, None)
+
+    def refresh(self, life: Life, now_s: float) -> None:
+        """The job has new company, so its readings come thick again."""
+        sensor, tick = self._sensors.get(life), math.floor(now_s / TICK_S) + 1
+        if sensor:
+            sensor.refresh()
+            if now_s >= sensor.warm_at and sensor.tick > tick:
+                self._plan(life, tick)
+
+    def read(self, now_s: float) -> Iterator[tuple[Life, Reading]]:
+        tick = heapq.heappop(self._ticks)
+        for life in self._due.pop(tick):
+            sensor = self._sensors.get(life)
+            if sensor and sensor.tick == tick:
+                yield life, sensor.read(now_s)
+                self._plan(life, sensor.next_tick(tick))
+
+    def _plan(self, life: Life, tick: int) -> None:
+        self._sensors[life].tick = tick
+        if tick not in self._due:
+            self._due[tick] = []
+            heapq.heappush(self._ticks, tick)
+        self._due[tick].append(life)

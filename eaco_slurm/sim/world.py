@@ -39,6 +39,8 @@ class Life:
     first_start_s: float | None = None
     end_s: float | None = None
     evictions: int = 0
+    timed_out: bool = False
+    earned_s: float = 0.0  # for which, by its policy's reckoning, it would still have been waiting
 
     def advance(self, now_s: float) -> None:
         self.work_s += self.speed * (now_s - self.updated_s)
@@ -71,8 +73,13 @@ class World:
         self._work_w = 0.0
         self._physics = Physics(scenario)
         self._devices: dict[Gpu, Device] = {}
-        self._holdings: dict[str, int] = {}  # GPUs held on each node, once for each job
-        self.emptied_s: dict[str, float] = {}
+        # Nodes that never sleep are paid for whatever runs, so every schedule is charged for the same span.
+        never_sleeps = self.cluster.sleep_after_s == math.inf
+        self._charged_until = max(job.submit_s for job in scenario.jobs) if never_sleeps else math.inf
+
+    @property
+    def draws_static_power(self) -> bool:
+        return bool(self.awake) and self.now_s < self._charged_until
 
     @property
     def energy_j(self) -> float:
@@ -80,8 +87,14 @@ class World:
 
     def advance(self, now_s: float) -> None:
         self.work_j += self._work_w * (now_s - self.now_s)
-        self.awake_s += len(self.awake) * (now_s - self.now_s)
+        self.awake_s += len(self.awake) * max(min(now_s, self._charged_until) - self.now_s, 0.0)
         self.now_s = now_s
+
+    def set_awake(self, node: str, awake: bool) -> None:
+        if awake:
+            self.awake.add(node)
+        else:
+            self.awake.discard(node)
 
     def start(self, life: Life, gpus: tuple[Gpu, ...]) -> list[Life]:
         """This and the next two return the jobs whose company has changed."""
@@ -92,9 +105,6 @@ class World:
             if gpu not in self._devices:
                 self._devices[gpu] = Device(self._physics.state(()))
             self._devices[gpu].lives.append(life)
-            self._holdings[gpu.node] = self._holdings.get(gpu.node, 0) + 1
-            self.awake.add(gpu.node)
-            self.emptied_s.pop(gpu.node, None)
         return self._rebalance(gpus)
 
     def set_paused(self, life: Life, paused: bool) -> list[Life]:
@@ -113,9 +123,6 @@ class World:
             life.work_s = life.checkpoints * life.arrival.checkpoint_s
         for gpu in gpus:
             self._devices[gpu].lives.remove(life)
-            self._holdings[gpu.node] -= 1
-            if not self._holdings[gpu.node]:
-                self.emptied_s[gpu.node] = self.now_s
         return self._rebalance(gpus)
 
     def _close_stretch(self, life: Life, ending: Ending) -> None:

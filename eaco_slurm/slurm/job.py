@@ -11,7 +11,6 @@ from typing import NamedTuple
 from eaco_slurm.api import marker
 from eaco_slurm.api.marker import Marker
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
 from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Note, Step
@@ -69,6 +68,8 @@ class QueuedJob:
     asked: Asked
     gpus: int  # in all, whole or as shards
     pinned_slots: tuple[int, ...]
+    accrue_s: int | None = None  # since when it earns age
+    het_id: int | None = None  # of the first component, in a heterogeneous job
 
     @cached_property
     def id(self) -> str:
@@ -76,6 +77,11 @@ class QueuedJob:
         if self.array_id is None:
             return str(self.raw_id)
         return f"{self.array_id}_{self.tasks[0] if len(self.tasks) == 1 else f'[{_ranges(self.tasks)}]'}"
+
+    @property
+    def address(self) -> str:
+        """How an update reaches it alone. The first component's id means the whole of a heterogeneous job."""
+        return f"{self.id}+0" if self.het_id == self.raw_id else self.id
 
     @cached_property
     def marker(self) -> Marker | None:
@@ -89,11 +95,6 @@ class QueuedJob:
         """Its CPUs and MiB on each node."""
         nodes = max(self.node_count, 1)
         return math.ceil(gres.count(self.asked.tres, "cpu") / nodes), gres.memory_mib(self.asked.tres) / nodes
-
-    @property
-    def limit_s(self) -> float:
-        """As Slurm plans with it, which takes no limit for a year."""
-        return (self.limit_min or commands.YEAR_MIN) * 60
 
     @property
     def is_waiting(self) -> bool:
@@ -136,7 +137,18 @@ class QueuedJob:
 
     @property
     def was_requeued(self) -> bool:
-        return bool(self.note.was) and self.restarts > self.note.restarts
+        """Since EaCO changed it."""
+        note = self.note
+        return self.restarts > note.restarts and bool(note.was or note.boosted or note.credit or note.queued_s)
+
+    @property
+    def credit(self) -> int:
+        """The points that EaCO has taken off its nice. One that somebody has changed since is theirs."""
+        return self.note.credit if self.nice == self.note.nice - self.note.credit else 0
+
+    @property
+    def own_nice(self) -> int:
+        return self.note.nice if self.note.boosted else self.nice + self.credit
 
     @cached_property
     def nodes(self) -> list[str]:

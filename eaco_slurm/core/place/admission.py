@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 from eaco_slurm.core.model import Node
 from eaco_slurm.core.predict.interference import Interference
+from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget, Budgets, can_move, checkpoint_wait_s
 from eaco_slurm.core.state.job import TrackedJob
 
 CAUTION = 0.5  # standard deviations of the prediction
 TRIAL_MARGIN = 0.02  # what a trial's few readings cannot rule out, and a guest that cannot leave must have to spare
 WORTHWHILE = 4.0  # times the work that earns a restart: a stay that is worth one, though slack runs out after it
+DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
+NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")
+UNKNOWN = Reason(Code.UNMEASURED, "the history does not know it, so it is measured alone")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,42 +29,51 @@ class Fit:
     crowding: float
 
 
-def why_no_guest(tracked: TrackedJob, budget: Budget) -> str | None:
-    """What keeps a job from being anybody's guest."""
+def why_never_guest(tracked: TrackedJob) -> Reason | None:
+    """What keeps a job from being anybody's guest, whatever its budget."""
     if not tracked.job.shares:
-        return "it does not share"
+        return DOES_NOT_SHARE
     if not tracked.job.restartable:
-        return "it cannot be requeued, so it is never a guest"
+        return NOT_RESTARTABLE
     if tracked.util_pct is None:
-        return "the history does not know it, so it is measured alone"
-    if budget.restarts_left < 1:
-        return "it has been restarted often enough"
-    if tracked.ledger.restarts and budget.slack_s < tracked.rules.undo_s:
-        return "it has too little slack for another trial"
+        return UNKNOWN
     return None
 
 
-def why_no_host(jobs: Sequence[TrackedJob], node: Node, now_s: float) -> str | None:
+def why_no_guest(tracked: TrackedJob, budget: Budget) -> Reason | None:
+    """What keeps a job from being anybody's guest."""
+    if reason := why_never_guest(tracked):
+        return reason
+    if budget.restarts_left < 1:
+        return Reason(Code.RESTARTS_SPENT, "it has been restarted often enough")
+    if tracked.ledger.restarts and budget.slack_s < tracked.rules.undo_s:
+        return Reason(Code.BUDGET, "it has too little slack for another trial")
+    return None
+
+
+def why_no_host(jobs: Sequence[TrackedJob], node: Node, now_s: float) -> Reason | None:
     """What keeps the jobs on a GPU from taking any guest."""
     if len(jobs) >= node.shards:
-        return "all its shards are taken"
+        return Reason(Code.NO_SHARDS, "all its shards are taken")
     if node.gpu_memory_mib <= 0:
-        return "the size of its memory is not known"
+        return Reason(Code.MEMORY, "the size of its memory is not known")
     util_pct = peak_mib = 0.0
     for tracked in jobs:
         if not tracked.job.shares:
-            return "a job on it does not share"
+            return Reason(Code.EXCLUSIVE, "a job on it does not share")
         if (own_pct := tracked.util_pct) is None:
-            return "a job on it is not measured yet"
+            return Reason(Code.UNMEASURED, "a job on it is not measured yet")
         if not tracked.is_settled(now_s):
-            return "a job on it is paused or leaving"
+            return Reason(Code.UNSETTLED, "a job on it is paused or leaving")
         util_pct += own_pct
         peak_mib += tracked.peak_mib
     rules = jobs[0].rules
     if util_pct >= rules.max_util_pct:
-        return f"it is {util_pct:.0f}% busy, and the threshold is {rules.max_util_pct:g}%"
+        return Reason(Code.BUSY, f"it is {util_pct:.0f}% busy, and the threshold is {rules.max_util_pct:g}%")
     if (memory_pct := 100 * peak_mib / node.gpu_memory_mib) >= rules.max_memory_pct:
-        return f"its memory is {memory_pct:.0f}% taken, and the threshold is {rules.max_memory_pct:g}%"
+        return Reason(
+            Code.MEMORY, f"its memory is {memory_pct:.0f}% taken, and the threshold is {rules.max_memory_pct:g}%"
+        )
     return None
 
 
@@ -72,30 +85,32 @@ def load_of(hosts: Sequence[TrackedJob], node: Node) -> float:
 
 def admit(
     guest: TrackedJob, budget: Budget, hosts: tuple[TrackedJob, ...], node: Node, budgets: Budgets, model: Interference
-) -> Fit | str:
+) -> Fit | Reason:
     """The prediction for `guest` beside `hosts`, or the reason that it may not join them."""
     if any(host.job.sharing_group != guest.job.sharing_group for host in hosts):
-        return "its jobs belong to another circle"
+        return Reason(Code.OTHER_GROUP, "its jobs belong to another sharing group")
     hosts_mib = sum(host.peak_mib for host in hosts)
     if (needed_mib := (hosts_mib + guest.peak_mib) * guest.rules.memory_margin) > node.gpu_memory_mib:
-        return f"the peaks and their margin need {needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
+        return Reason(
+            Code.MEMORY, f"the peaks and their margin need {needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
+        )
     workloads = [host.workload for host in hosts]
     if model.has_failed(guest.workload, workloads):
-        return "these workloads failed to share before"
+        return Reason(Code.FAILED_BEFORE, "these workloads failed to share before")
     hosts_pct = sum(host.util_pct or 0.0 for host in hosts)
     predicted, power_w = model.predict([guest.workload, *workloads], hosts_pct + (guest.util_pct or 0.0), node.model)
     if (likely := predicted[0].value) > budget.ceiling:
-        return f"it would run {likely:.2f} times as long, which is beyond its budget"
+        return Reason(Code.BUDGET, f"it would run {likely:.2f} times as long, which is beyond its budget")
     if reason := why_no_host(hosts, node, budgets.now_s):
         return reason
     members = guest, *hosts
-    members_budgets = budget, *map(budgets.of, hosts)
-    stays_s = _stays_s(guest, members_budgets)
-    for member, budget, slowdown, stay_s in zip(members, members_budgets, predicted, stays_s, strict=True):
+    all_budgets = budget, *map(budgets.of, hosts)
+    stays_s = _stays_s(guest, all_budgets)
+    for member, its_budget, slowdown, stay_s in zip(members, all_budgets, predicted, stays_s, strict=True):
         feared = slowdown.value + max(CAUTION * slowdown.error, 0.0 if can_move(guest) else TRIAL_MARGIN)
         if member is not guest:
             feared = max(feared, member.slowdown.value)
-        if reason := _why_unbearable(member, budget, slowdown.value, feared, stay_s, member is guest):
+        if reason := _why_unbearable(member, its_budget, slowdown.value, feared, stay_s, member is guest):
             return reason
     apart_w = sum(member.power_w / slowdown.value for member, slowdown in zip(members, predicted, strict=True))
     return Fit(
@@ -108,35 +123,35 @@ def admit(
     )
 
 
-def longest_overlaps_s(members_budgets: Sequence[Budget]) -> list[float]:
-    """How long a guest, the first of `members_budgets`, and each of its hosts can be in that company at most."""
-    guest, *hosts = members_budgets
+def longest_overlaps_s(all_budgets: Sequence[Budget]) -> list[float]:
+    """How long a guest, the first of `all_budgets`, and each of its hosts can be in that company at most."""
+    guest, *hosts = all_budgets
     own_s = [min(guest.longest_s, host.longest_s) * guest.ceiling for host in hosts]
     return [max(own_s), *own_s]
 
 
-def _stays_s(guest: TrackedJob, members_budgets: Sequence[Budget]) -> list[float]:
+def _stays_s(guest: TrackedJob, all_budgets: Sequence[Budget]) -> list[float]:
     if not can_move(guest):
-        return longest_overlaps_s(members_budgets)
+        return longest_overlaps_s(all_budgets)
     # It can leave when it must, so the likely overlap will do.
-    likely_s = [budget.left_s + budget.spread_s + checkpoint_wait_s(guest) for budget in members_budgets]
+    likely_s = [budget.left_s + budget.spread_s + checkpoint_wait_s(guest) for budget in all_budgets]
     own_s = [min(likely_s[0], host_s, WORTHWHILE * guest.rules.restart_every_s) for host_s in likely_s[1:]]
     return [max(own_s), *own_s]
 
 
 def _why_unbearable(
     member: TrackedJob, budget: Budget, likely: float, slowdown: float, stay_s: float, is_guest: bool
-) -> str | None:
+) -> Reason | None:
     who, rules, job = "it" if is_guest else "a job on it", member.rules, member.job
     if job.deadline_s is not None and job.time_limit_s is not None and budget.latest_end_s > job.deadline_s:
-        return f"{who} could miss its deadline"
+        return Reason(Code.DEADLINE, f"{who} could miss its deadline")
     if budget.spare_s < min(stay_s, budget.needs_s) * (slowdown - 1):
-        return f"{who} could miss its deadline or run into its time limit"
+        return Reason(Code.DEADLINE, f"{who} could miss its deadline or run into its time limit")
     if not is_guest and min(budget.slack_s, budget.spare_s) < 2 * rules.reserve_s:
-        return f"{who} has too little slack for a trial"
+        return Reason(Code.BUDGET, f"{who} has too little slack for a trial")
     reserve_s = rules.reserve_s + (rules.restart_s if can_move(member) else 0.0)
     if likely > job.max_slowdown and can_move(member):
         reserve_s += 2 * rules.undo_s  # an overdraft must leave enough for the next move
     if slowdown > budget.bearable(stay_s, reserve_s, capped=False) or likely > budget.ceiling:
-        return f"{who} could run {slowdown:.2f} times as long, which is beyond its budget"
+        return Reason(Code.BUDGET, f"{who} could run {slowdown:.2f} times as long, which is beyond its budget")
     return None

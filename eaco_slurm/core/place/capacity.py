@@ -1,4 +1,4 @@
-"""What each node has to offer. A survey is kept until the node's jobs change or its estimates grow old."""
+"""What each node has to offer. It is kept until the node's jobs change or its estimates grow old."""
 
 import math
 from dataclasses import dataclass
@@ -9,23 +9,24 @@ from eaco_slurm.core.place.cost import End, last_end, static_w
 from eaco_slurm.core.state.budget import Budgets
 from eaco_slurm.core.state.occupancy import CoRunners, Occupancy
 
-FRESH = 0.05  # of the time until the node empties: how long a survey holds
+FRESH = 0.05  # of the time until the node empties: how long a capacity holds
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Capacity:
     node: Node
     companies: list[CoRunners]
     free: tuple[int, ...]
     open: tuple[CoRunners, ...]  # those that can take a guest
+    groups: frozenset[str]  # the sharing groups of those
     places: int  # GPUs that are free or open
     load: float  # of the busiest open company
-    ends_s: float
+    ends_at: float
     spread_s: float
     valid_until: float
 
     def end(self, now_s: float) -> End:
-        return End(max(self.ends_s - now_s, 0.0), self.spread_s)
+        return End(max(self.ends_at - now_s, 0.0), self.spread_s)
 
 
 class Capacities:
@@ -66,7 +67,8 @@ class Capacities:
         end = last_end([tracked for company in companies for tracked in company.jobs] if places else [], budgets)
         holds_s = min(FRESH * end.in_s or math.inf, budgets.rules.stint_s) if settled else 0.0
         load = max((load_of(company.jobs, node) for company in hosting), default=0.0)
-        ends_s = now_s + end.in_s if end.in_s else -math.inf
-        # Even an unsettled node is surveyed only once in a cycle.
+        ends_at = now_s + end.in_s if end.in_s else -math.inf
+        # Even an unsettled node is worked out only once in a cycle.
         until_s = math.nextafter(now_s + holds_s, math.inf)
-        return Capacity(node, companies, free, tuple(hosting), places, load, ends_s, end.spread_s, until_s)
+        groups = frozenset(company.sharing_group for company in hosting)
+        return Capacity(node, companies, free, tuple(hosting), groups, places, load, ends_at, end.spread_s, until_s)

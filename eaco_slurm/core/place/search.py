@@ -3,19 +3,22 @@
 import math
 from bisect import insort
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from eaco_slurm.core.actions import Refusal
-from eaco_slurm.core.model import Gpu, Waiting
+from eaco_slurm.core.model import Gpu, Node, Waiting
 from eaco_slurm.core.place.admission import Fit, admit, why_no_guest, why_no_host
+from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
 from eaco_slurm.core.place.capacity import Capacity
 from eaco_slurm.core.place.cost import End, Pick, least_price_j, price_j
+from eaco_slurm.core.place.offers import Choice, Offer
+from eaco_slurm.core.place.time_limits import limit_in_company_s, own_limit_s, present_limit_s
 from eaco_slurm.core.predict.interference import Interference
+from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget
 from eaco_slurm.core.state.job import TrackedJob
-from eaco_slurm.core.state.occupancy import CoRunners, distinct
 
 REFUSALS_KEPT = 3
 SLOT_SETS_TRIED = 4
@@ -23,69 +26,56 @@ OFFERS_TO_SPARE = 3  # beyond those that the job needs; the bound puts the best 
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
-    """The job's part of one node."""
+class Cluster:
+    """What every search of one cycle looks at."""
 
-    capacity: Capacity
-    picks: tuple[Pick, ...]
-    cost: float
-
-    @property
-    def slots(self) -> tuple[int, ...]:
-        return tuple(sorted(slot for pick in self.picks for slot in pick.slots))
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    offers: Sequence[Offer]
-
-    @property
-    def cost(self) -> float:
-        return sum(offer.cost for offer in self.offers)
-
-    @property
-    def gpus(self) -> tuple[Gpu, ...]:
-        return tuple(Gpu(offer.capacity.node.name, slot) for offer in self.offers for slot in offer.slots)
-
-    @property
-    def fits(self) -> list[Fit]:
-        return [pick.fit for offer in self.offers for pick in offer.picks if pick.fit]
-
-    @property
-    def hosts(self) -> list[TrackedJob]:
-        return distinct(host for fit in self.fits for host in fit.hosts)
-
-    @property
-    def slowdown(self) -> float:
-        return max((fit.slowdown for fit in self.fits), default=1.0)
+    candidates: Candidates
+    plan: Plan
+    model: Interference
 
 
 class Search:
     def __init__(
-        self, tracked: TrackedJob, waiting: Waiting, budget: Budget, candidates: Candidates, model: Interference
+        self, tracked: TrackedJob, waiting: Waiting, budget: Budget, cluster: Cluster, start_at: float
     ) -> None:
-        self._tracked, self._waiting, self._budget = tracked, waiting, budget
-        self._candidates, self._budgets, self._model = candidates, candidates.budgets, model
-        self.why_alone = why_no_guest(tracked, budget) if candidates.sharing else "sharing is paused"
+        """`start_at` is when the job would start on a node that is awake."""
+        self._tracked, self._waiting, self._budget, self._start_at = tracked, waiting, budget, start_at
+        self._candidates, self._plan, self._model = cluster.candidates, cluster.plan, cluster.model
+        self._budgets = cluster.candidates.budgets
+        self.why_alone = why_no_guest(tracked, budget)
         self.refused: list[Refusal] = []
         self.examined = 0
 
-    def best(
-        self, breadth: int, same_slots: bool, avoid: Collection[str] = (), below_j: float = math.inf
-    ) -> Choice | None:
+    def best(self, breadth: int, avoid: Collection[str] = (), below_j: float = math.inf) -> Choice | None:
         """The cheapest place among some `breadth` nodes. Only a search with no bound on its price wakes a node."""
-        count = self._tracked.job.node_count
-        aligned = same_slots and count > 1
-        wanted = 2 * count if aligned else count
-        capacities = self._candidates.in_use(self._waiting, self.why_alone is None, max(breadth, 2 * count))
-        offers = self._cheapest(
-            [capacity for capacity in capacities if capacity.node.name not in avoid], wanted, below_j
-        )
-        if below_j == math.inf:
-            offers += islice(filter(None, map(self._offer, self._candidates.empty(self._waiting))), wanted)
-            offers.sort(key=_cost)
-        choices = self._aligned(offers) if aligned else [Choice(offers[:count])] * (len(offers) >= count)
+        if self._tracked.job.node_count == 1:
+            choices = [Choice([offer]) for offer in self._offers(self._waiting, 1, breadth, avoid, below_j)[:1]]
+        else:
+            # A pin names the same slots of one GPU model on every node.
+            wanted = 2 * self._tracked.job.node_count
+            offers = (self._offers(one, wanted, max(breadth, wanted), avoid, below_j) for one in self._by_model())
+            choices = [choice for of_model in offers for choice in self._aligned(of_model)]
         return min((choice for choice in choices if choice.cost < below_j), key=_cost, default=None)
+
+    def _by_model(self) -> list[Waiting]:
+        """The job, confined to each GPU model in turn."""
+        names: dict[str, list[str]] = {}
+        for node in self._candidates.occupancy.nodes.values():
+            if self._waiting.may_use(node.name):
+                names.setdefault(node.model, []).append(node.name)
+        if len(names) == 1:
+            return [self._waiting]
+        return [replace(self._waiting, nodes=frozenset(alike)) for alike in names.values()]
+
+    def _offers(
+        self, waiting: Waiting, wanted: int, breadth: int, avoid: Collection[str], below_j: float
+    ) -> list[Offer]:
+        in_use = self._candidates.in_use(waiting, self.why_alone is None, breadth)
+        offers = self._cheapest([one for one in in_use if one.node.name not in avoid], wanted, below_j)
+        if below_j == math.inf:
+            offers += islice(filter(None, map(self._offer, self._candidates.empty(waiting))), wanted)
+            offers.sort(key=_cost)
+        return offers
 
     def _cheapest(self, capacities: list[Capacity], wanted: int, below_j: float) -> list[Offer]:
         """Offers, the cheapest first. Nodes are examined by a quick lower bound on their price, while one can win."""
@@ -108,13 +98,15 @@ class Search:
 
     def explain_closed(self) -> None:
         """Add to the refusals some GPUs that take no guest at all, which the search never reached."""
-        occupancy, allowed = self._candidates.occupancy, self._waiting.nodes
-        nodes = (node for node in occupancy.nodes.values() if allowed is None or node.name in allowed)
-        for node in islice(nodes, 2 * REFUSALS_KEPT if self.why_alone is None else 0):
+        if self.why_alone:
+            return
+        occupancy = self._candidates.occupancy
+        nodes = (node for node in occupancy.nodes.values() if self._waiting.may_use(node.name))
+        for node in islice(nodes, 2 * REFUSALS_KEPT):
             for company in occupancy.companies(node.name):
-                if len(self.refused) < REFUSALS_KEPT and (
-                    reason := why_no_host(company.jobs, node, self._budgets.now_s)
-                ):
+                if len(self.refused) == REFUSALS_KEPT:
+                    return
+                if reason := why_no_host(company.jobs, node, self._budgets.now_s):
                     self._refuse(node.name, company.slots, reason)
 
     def _aligned(self, offers: list[Offer]) -> Iterator[Choice]:
@@ -127,14 +119,19 @@ class Search:
     def _offer(self, capacity: Capacity, only: tuple[int, ...] | None = None) -> Offer | None:
         self.examined += 1
         gpus = self._tracked.job.gpus_per_node
-        if (
-            self._tracked.peak_mib > capacity.node.gpu_memory_mib * self._tracked.rules.memory_margin
-            and self._has_choice()
-        ):
+        if self._is_too_small(capacity.node):
             return None
-        free = Pick(self._usable(capacity, capacity.free, (), only))
         shared = list(self._shared_picks(capacity, only)) if self.why_alone is None else []
+        if len(capacity.free) + sum(len(pick.slots) for pick in shared) < gpus:
+            return None
+        # On a mix of free and shared GPUs its limit is stretched on all of them.
+        may_share = shared or (self.why_alone is None and self._tracked.job.node_count > 1)
+        slowdown = max((pick.fit.slowdown for pick in shared if pick.fit), default=1.0)
+        end_at = self._shared_end_at(slowdown) if may_share else self._start_at + own_limit_s(self._tracked.job)
+        free = Pick(self._free_slots(capacity, end_at, only))
         if len(free.slots) + sum(len(pick.slots) for pick in shared) < gpus:
+            return None
+        if not self._leaves_cpus_and_ram(capacity, end_at):
             return None
         end = capacity.end(self._budgets.now_s)
         if len(shared) > 1:
@@ -143,56 +140,81 @@ class Search:
         options = (_first(gpus, order) for order in orders)
         return min((Offer(capacity, picks, self._cost(capacity, end, picks)) for picks in options), key=_cost)
 
-    def _has_choice(self) -> bool:
-        """Whether any GPU holds the job's known peak. If none does, the history is wrong, and Slurm's word stands."""
-        allowed = self._waiting.nodes
-        nodes = (node for node in self._candidates.occupancy.nodes.values() if allowed is None or node.name in allowed)
-        return any(node.gpu_memory_mib >= self._tracked.peak_mib for node in nodes)
+    def _is_too_small(self, node: Node) -> bool:
+        """If no GPU at all holds the job's known peak, the history is wrong, and Slurm's word stands."""
+        peak_mib = self._tracked.peak_mib
+        if peak_mib <= node.gpu_memory_mib * self._tracked.rules.memory_margin:
+            return False
+        others = self._candidates.occupancy.nodes.values()
+        return any(other.gpu_memory_mib >= peak_mib and self._waiting.may_use(other.name) for other in others)
 
     def _shared_picks(self, capacity: Capacity, only: tuple[int, ...] | None) -> Iterator[Pick]:
+        name = capacity.node.name
         # Where the model has learnt that any company is too slow, there is no need to ask each GPU.
         least = self._model.hinge(capacity.node.model).predict(2, self._tracked.util_pct or 0.0)
         if least > self._budget.ceiling and capacity.open:
-            self._refuse(capacity.node.name, capacity.open[0].slots, f"it would run at least {least:.2f} times as long")
+            reason = Reason(Code.BUDGET, f"it would run at least {least:.2f} times as long")
+            self._refuse(name, capacity.open[0].slots, reason)
             return
         for company in capacity.open:
             fit = admit(self._tracked, self._budget, company.jobs, capacity.node, self._budgets, self._model)
-            if isinstance(fit, str):
-                self._refuse(capacity.node.name, company.slots, fit)
-            elif self._hosts_keep_promises(capacity, company) and (
-                slots := self._usable(capacity, company.slots, company.jobs, only)
-            ):
+            if isinstance(fit, Reason):
+                self._refuse(name, company.slots, fit)
+            elif not (slots := self._unpromised(name, company.slots, self._shared_end_at(fit.slowdown), only)):
+                continue
+            elif delayed := self._delayed_by_hosts(fit):
+                self._refuse(name, slots, Reason(Code.PROMISED, f"a job on it could end too late for {delayed}"))
+            else:
                 yield Pick(slots, fit)
 
-    def _hosts_keep_promises(self, capacity: Capacity, company: CoRunners) -> bool:
-        """A host that is slowed holds all its GPUs for longer, not only those that it shares."""
-        for host in company.jobs if self._candidates.has_promises() else ():
-            if host.job.time_limit_s is None:  # it has no limit to stretch
-                continue
-            end_s = self._budgets.of(host).latest_end_s
-            for gpu in host.gpus:
-                if to := self._candidates.promised_to(gpu, self._waiting.rank, end_s):
-                    self._refuse(capacity.node.name, company.slots, f"a job on it could end too late for {to}")
-                    return False
-        return True
+    def _shared_end_at(self, slowdown: float) -> float:
+        return self._start_at + limit_in_company_s(self._tracked.job, self._tracked.rules, slowdown)
 
-    def _usable(
-        self, capacity: Capacity, slots: Sequence[int], hosts: Sequence[TrackedJob], only: tuple[int, ...] | None
+    def _delayed_by_hosts(self, fit: Fit) -> str | None:
+        """A host that is slowed holds all its GPUs for longer, not only those that it shares."""
+        if not self._plan.binds:
+            return None
+        for host, slowdown in zip(fit.hosts, fit.host_slowdowns, strict=True):
+            limit_s = limit_in_company_s(host.job, host.rules, slowdown)
+            if host.running and limit_s <= present_limit_s(host.running):
+                continue
+            end_at = limit_s + (host.running.start_s if host.running else self._budgets.now_s)
+            for gpu in host.gpus:
+                if delayed := self._plan.delayed_by(gpu, end_at):
+                    return delayed
+        return None
+
+    def _free_slots(self, capacity: Capacity, end_at: float, only: tuple[int, ...] | None) -> tuple[int, ...]:
+        """The free GPUs that Slurm would have given to the job."""
+        name = capacity.node.name
+        slots = self._unpromised(name, capacity.free, end_at, only)
+        if slots and self._plan.binds and (first := self._plan.goes_first(name)):
+            self._refuse(name, slots, Reason(Code.PROMISED, f"{first} comes first"))
+            return ()
+        return slots
+
+    def _unpromised(
+        self, node: str, slots: Sequence[int], end_at: float, only: tuple[int, ...] | None
     ) -> tuple[int, ...]:
-        """Those of `slots` that the job could leave in time for everyone to whom they are promised."""
+        """Those of `slots` that the job would leave in time for everyone to whom they are promised."""
         usable = tuple(slots) if only is None else tuple(slot for slot in slots if slot in only)
-        if not self._candidates.has_promises():
+        if not self._plan.binds:
             return usable
+        delayed = {slot: to for slot in usable if (to := self._plan.delayed_by(Gpu(node, slot), end_at))}
+        if delayed:
+            first = next(iter(delayed.values()))
+            self._refuse(node, tuple(delayed), Reason(Code.PROMISED, f"it is promised to {first}"))
+        return tuple(slot for slot in usable if slot not in delayed)
+
+    def _leaves_cpus_and_ram(self, capacity: Capacity, end_at: float) -> bool:
+        if not self._plan.binds:
+            return True
         name, waiting = capacity.node.name, self._waiting
-        # On a mix of free and shared GPUs its limit is stretched on all of them.
-        stretched = hosts or (self.why_alone is None and capacity.open) or waiting.job.node_count > 1
-        end_s = self._budget.latest_end_s if stretched else lone_end_s(waiting, self._budgets.now_s)
-        broken = {
-            slot: to for slot in usable if (to := self._candidates.promised_to(Gpu(name, slot), waiting.rank, end_s))
-        }
-        if broken:
-            self._refuse(name, tuple(broken), f"it is promised to {next(iter(broken.values()))}")
-        return tuple(slot for slot in usable if slot not in broken)
+        short = self._plan.crowded_out(name, end_at, waiting.cpus, waiting.ram_mib)
+        if short:
+            slots = range(capacity.node.gpu_count)
+            self._refuse(name, slots, Reason(Code.PROMISED, f"its CPUs or memory are promised to {short}"))
+        return not short
 
     def _cost(self, capacity: Capacity, end: End, picks: Sequence[Pick]) -> float:
         if self._budgets.rules.placement == "energy":
@@ -201,17 +223,11 @@ class Search:
         busy_pct = (len(slots) * (host.util_pct or 0.0) for slots, fit in picks if fit for host in fit.hosts)
         return len(capacity.free) / capacity.node.gpu_count - sum(busy_pct)
 
-    def _refuse(self, node: str, slots: Sequence[int], reason: str) -> None:
+    def _refuse(self, node: str, slots: Sequence[int], reason: Reason) -> None:
         if len(self.refused) < REFUSALS_KEPT:
             refusal = Refusal(tuple(Gpu(node, slot) for slot in slots), reason)
             if refusal not in self.refused:
                 self.refused.append(refusal)
-
-
-def lone_end_s(waiting: Waiting, now_s: float) -> float:
-    """The latest end of a job that starts now and never shares."""
-    limit_s = waiting.job.time_limit_s or waiting.job.max_runtime_s
-    return math.inf if limit_s is None else now_s + limit_s
 
 
 def _cost(offer: Offer | Choice) -> float:

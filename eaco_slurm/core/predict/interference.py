@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from eaco_slurm.core.model import Signature
+from eaco_slurm.core.predict.recent import Recent
 from eaco_slurm.core.predict.records import Outcome
 from eaco_slurm.core.predict.statistics import Estimate
 
@@ -90,9 +91,9 @@ class SeenSet:
 class Interference:
     def __init__(self) -> None:
         self._hinges: dict[str, Hinge] = {}
-        self._seen: dict[tuple[str, tuple[Workload, ...]], SeenSet] = {}
-        self._failed: set[tuple[Workload, ...]] = set()
-        self._ever_failed: set[Workload] = set()
+        # A set is filed under the user of its first workload.
+        self._seen: Recent[SeenSet] = Recent()
+        self._failed: Recent[set[tuple[Workload, ...]]] = Recent()  # for each workload, the sets that were undone
 
     def hinge(self, model: str) -> Hinge:
         if model not in self._hinges:
@@ -103,14 +104,14 @@ class Interference:
         workloads = [workload_of(member.signature, member.job) for member in outcome.members]
         key = tuple(sorted(workloads))
         if outcome.failed:
-            self._failed.add(key)
-            self._ever_failed.update(key)
+            for user, name in key:
+                self._failed.renew(user, name, set()).add(key)
         observed = [(w, m.slowdown) for w, m in zip(workloads, outcome.members, strict=True) if m.slowdown]
         if not observed or len(key) < 2:
             return
         util_pct = sum(member.util_pct for member in outcome.members)
         self.hinge(outcome.model).learn(len(key), util_pct, [slowdown for _, slowdown in observed])
-        seen = self._seen.setdefault((outcome.model, key), SeenSet())
+        seen = self._seen.renew(key[0][0], (outcome.model, key), SeenSet())
         seen.power_w = outcome.power_w or seen.power_w
         for workload, slowdown in observed:
             mean, count = seen.slowdowns.get(workload, (0.0, 0))
@@ -118,8 +119,9 @@ class Interference:
 
     def has_failed(self, guest: Workload, hosts: Sequence[Workload]) -> bool:
         """Whether the guest was undone beside these hosts, or beside some of them."""
-        return guest in self._ever_failed and any(
-            tuple(sorted((guest, *some))) in self._failed
+        failed = self._failed.get(*guest)
+        return failed is not None and any(
+            tuple(sorted((guest, *some))) in failed
             for count in range(len(hosts))
             for some in combinations(hosts, count + 1)
         )
@@ -130,7 +132,8 @@ class Interference:
         """Each workload's slowdown in this set, and the set's watts above idle if they were ever measured."""
         hinge = self.hinge(model)
         general = Estimate(hinge.predict(len(workloads), util_pct), hinge.error)
-        seen = self._seen.get((model, tuple(sorted(workloads))))
+        key = tuple(sorted(workloads))
+        seen = self._seen.get(key[0][0], (model, key))
         if seen is None:
             return [general] * len(workloads), None
         return [_blend(general, *seen.slowdowns.get(workload, (0.0, 0))) for workload in workloads], seen.power_w

@@ -1,9 +1,10 @@
 """What the history knows of each workload running alone."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from eaco_slurm.core.model import Signature
+from eaco_slurm.core.predict.recent import Recent
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.predict.statistics import JUMP
 
@@ -21,37 +22,41 @@ class Profile:
     power_w: float | None
     speed: float | None  # only from runs of the same size on the same GPU model
     readings: int
+    checkpoint_s: float | None  # the work between the checkpoints that its runs write unasked
+
+
+@dataclass(slots=True)
+class _Workload:
+    runs: dict[Hashable, Run] = field(default_factory=dict)  # by their source, oldest first
+    profiles: dict[tuple[int, str], Profile | None] = field(default_factory=dict)  # by size and GPU model
 
 
 class Profiles:
     def __init__(self) -> None:
-        self._runs: dict[tuple[str, str], dict[Hashable, Run]] = {}
-        self._found: dict[tuple[str, str], dict[tuple[int, str], Profile | None]] = {}
+        self._workloads: Recent[_Workload] = Recent()
 
     def learn(self, run: Run, source: Hashable) -> None:
         """Add a run, in place of what the same `source`, a job that was still running, said before."""
         if not run.signature.workload or not (run.peak_memory_mib or run.util_pct):
             return
-        key = run.signature.user, run.signature.workload
-        runs = self._runs.setdefault(key, {})
-        runs.pop(source, None)
-        runs[source] = run
-        if len(runs) > RUNS_KEPT:
-            del runs[_least_telling(runs)]
-        self._found.pop(key, None)
+        known = self._workloads.renew(run.signature.user, run.signature.workload, _Workload())
+        known.runs.pop(source, None)
+        known.runs[source] = run
+        if len(known.runs) > RUNS_KEPT:
+            del known.runs[_least_telling(known.runs)]
+        known.profiles.clear()
 
     def find(self, signature: Signature, gpus: int, model: str = "") -> Profile | None:
-        key = signature.user, signature.workload
-        if key not in self._runs:
+        known = self._workloads.get(signature.user, signature.workload)
+        if known is None:
             return None
-        found = self._found.setdefault(key, {})
-        if (gpus, model) not in found:
-            found[gpus, model] = _profile(list(self._runs[key].values()), gpus, model)
-        return found[gpus, model]
+        if (gpus, model) not in known.profiles:
+            known.profiles[gpus, model] = _profile(list(known.runs.values()), gpus, model)
+        return known.profiles[gpus, model]
 
     def latest_size(self, signature: Signature) -> int | None:
-        runs = self._runs.get((signature.user, signature.workload))
-        return next(reversed(runs.values())).gpus if runs else None
+        known = self._workloads.get(signature.user, signature.workload)
+        return next(reversed(known.runs.values())).gpus if known else None
 
 
 def _least_telling(runs: dict[Hashable, Run]) -> Hashable:
@@ -82,7 +87,18 @@ def _profile(runs: list[Run], gpus: int, model: str) -> Profile | None:
         power_w=_mean((run.power_w, run) for run in usual),
         speed=_mean((run.speed, run) for run in timed),
         readings=min(sum(map(_readings, timed or usual)), MOST_READINGS) if alike else 1,
+        checkpoint_s=_checkpoint_s(runs),
     )
+
+
+def _checkpoint_s(runs: list[Run]) -> float | None:
+    """The latest interval, unless a run since has gone on for twice as long without a checkpoint."""
+    longest_without_s = 0.0
+    for run in reversed(runs):
+        if run.checkpoint_s:
+            return run.checkpoint_s if longest_without_s < 2 * run.checkpoint_s else None
+        longest_without_s = max(longest_without_s, run.runtime_s or 0.0)
+    return None
 
 
 def _majority(runs: list[Run]) -> list[Run]:

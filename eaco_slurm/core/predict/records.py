@@ -19,6 +19,7 @@ class Run:
     speed: float | None = None
     readings: int | None = None  # taken alone: the weight of `util_pct`, `power_w` and `speed`
     time_limit_s: float | None = None
+    checkpoint_s: float | None = None  # the work between the checkpoints that it wrote unasked
 
 
 @dataclass(frozen=True, slots=True)

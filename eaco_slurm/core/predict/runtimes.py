@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from eaco_slurm.core.model import Job, Signature
+from eaco_slurm.core.predict.recent import Recent
 from eaco_slurm.core.predict.records import Run
 
 LEVELS = ("exact", "workload", "name")
@@ -35,7 +36,7 @@ class Runtime:
 class Runtimes:
     def __init__(self, unknown_s: float) -> None:
         self._unknown_s = unknown_s
-        self._runs: dict[tuple[str, str, str], list[tuple[float, int, float | None]]] = {}
+        self._runs: dict[str, Recent[list[tuple[float, int, float | None]]]] = {level: Recent() for level in LEVELS}
         self._shares: dict[int, tuple[float, int]] = {}  # by the time limit's power of two
 
     def learn(self, run: Run) -> None:
@@ -43,7 +44,7 @@ class Runtimes:
             return
         for level, value in zip(LEVELS, run.signature[1:], strict=True):
             if value:
-                runs = self._runs.setdefault((run.signature.user, level, value), [])
+                runs = self._runs[level].renew(run.signature.user, value, [])
                 runs.append((run.runtime_s, run.gpus, run.time_limit_s))
                 del runs[:-RUNS_KEPT]
         if run.time_limit_s:
@@ -54,7 +55,7 @@ class Runtimes:
     def past(self, signature: Signature, gpus: int | None) -> tuple[str, list[tuple[float, float | None]]]:
         """The closest level that matches, with its runtimes and time limits, of this size where there are any."""
         for level, value in zip(LEVELS, signature[1:], strict=True):
-            if runs := self._runs.get((signature.user, level, value)):
+            if runs := self._runs[level].get(signature.user, value):
                 sized = [run for run in runs if run[1] == (gpus or runs[-1][1])]
                 if sized or level != "exact":
                     return level, [(runtime_s, limit_s) for runtime_s, _, limit_s in sized or runs]

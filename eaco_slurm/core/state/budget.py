@@ -35,9 +35,12 @@ class Budget:
         return min(self.ceiling if capped else math.inf, by_slack, by_deadline)
 
 
-def stretched_limit_s(job: Job, rules: Rules) -> float:
-    """The time limit of a job that shares."""
-    wanted_s = math.inf if job.time_limit_s is None else job.time_limit_s * job.max_slowdown + rules.grace_s
+def budgeted_limit_s(job: Job, rules: Rules, slowdown: float = math.inf) -> float:
+    """The time limit that the job needs if it runs `slowdown` times as long, or as long as its budget allows."""
+    if job.time_limit_s is None:
+        wanted_s = math.inf
+    else:
+        wanted_s = job.time_limit_s * min(slowdown, job.max_slowdown) + rules.grace_s
     return wanted_s if job.max_runtime_s is None else min(wanted_s, max(job.max_runtime_s, job.time_limit_s or 0))
 
 
@@ -61,14 +64,13 @@ class Budgets:
             tracked.runtime, tracked.runtime_review_at = self._runtimes.estimate(job), self.now_s + rules.stint_s
         left_s, spread_s = tracked.runtime.remaining(ledger.progress_s, job.time_limit_s)
         start_s = self.now_s if ledger.start_s is None else ledger.start_s
-        latest_end_s = start_s + stretched_limit_s(job, rules)
+        latest_end_s = start_s + budgeted_limit_s(job, rules)
         longest_s, needs_s = _work_left_s(job, tracked.runtime, ledger.progress_s)
         due_s = math.inf if job.deadline_s is None else job.deadline_s
-        if job.max_runtime_s is not None and stretched_limit_s(job, rules) >= job.max_runtime_s:
+        if job.max_runtime_s is not None and budgeted_limit_s(job, rules) >= job.max_runtime_s:
             due_s = min(due_s, latest_end_s)
         earned = int(ledger.saved_s / (rules.restart_every_s * job.max_slowdown))
         restarts_left = rules.max_restarts + earned - ledger.restarts
-        moves_on = rules.moves and can_move(tracked) and restarts_left > 1
         return Budget(
             left_s,
             spread_s,
@@ -78,10 +80,18 @@ class Budgets:
             math.inf if due_s == math.inf else max(due_s - self.now_s - needs_s, 0.0),
             latest_end_s,
             restarts_left,
-            0.0 if not rules.align_ends else MOVABLE_END_WEIGHT if moves_on else 1.0,
+            _end_weight(tracked, restarts_left),
             job.max_slowdown,
             1 + (job.max_slowdown - 1) * rules.overdraft,
         )
+
+
+def _end_weight(tracked: TrackedJob, restarts_left: int) -> float:
+    if not tracked.rules.align_ends:
+        return 0.0
+    if tracked.rules.moves and can_move(tracked) and restarts_left > 1:
+        return MOVABLE_END_WEIGHT
+    return 1.0
 
 
 def _work_left_s(job: Job, runtime: Runtime, progress_s: float) -> tuple[float, float]:
@@ -97,19 +107,19 @@ def checkpoint_wait_s(tracked: TrackedJob) -> float:
     """The work that a guest with checkpoints may have to do before it can leave."""
     if tracked.job.checkpoints_on_request:
         return tracked.rules.trial_s
-    return tracked.job.checkpoint_s or tracked.ledger.checkpoint_s or tracked.rules.stint_s
+    return tracked.checkpoint_s or tracked.rules.stint_s
 
 
 def can_move(tracked: TrackedJob) -> bool:
-    return tracked.job.restartable and (tracked.job.checkpoints or tracked.job.checkpoints_on_request)
+    return tracked.job.restartable and (tracked.job.checkpoints_on_request or tracked.checkpoint_s is not None)
 
 
 def at_checkpoint(tracked: TrackedJob, now_s: float) -> bool:
     """Whether a restart now would lose next to no work."""
-    fresh = now_s - tracked.checkpointed_at < tracked.rules.reading_s
-    return can_move(tracked) and (fresh or tracked.job.checkpoints_on_request)
+    return can_move(tracked) and (tracked.job.checkpoints_on_request or has_just_saved(tracked, now_s))
 
 
-def must_ask(tracked: TrackedJob, now_s: float) -> bool:
-    """Whether a restart has to ask for its checkpoint first."""
-    return tracked.job.checkpoints_on_request and now_s - tracked.checkpointed_at >= tracked.rules.reading_s
+def has_just_saved(tracked: TrackedJob, now_s: float) -> bool:
+    """The word of a checkpoint takes up to a sample and a poll to arrive."""
+    saved_at = tracked.ledger.checkpointed_at
+    return saved_at is not None and now_s - saved_at < tracked.rules.reserve_s

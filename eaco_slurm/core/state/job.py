@@ -1,56 +1,26 @@
-"""A job as the policy follows it: its ledger, its company, and what its readings say of both."""
+"""A job as the policy follows it: its ledger, its co-runners, and what its readings say of both."""
 
 import math
-from dataclasses import dataclass, field
 
-from eaco_slurm.core.model import Gpu, Job, Reading, Running
+from eaco_slurm.core.model import Gpu, Job, Phase, Reading, Running
 from eaco_slurm.core.predict.interference import workload_of
 from eaco_slurm.core.predict.profiles import Profile
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.predict.runtimes import Runtime
-from eaco_slurm.core.predict.statistics import JUMP, NOISE, Estimate, Level
+from eaco_slurm.core.predict.statistics import JUMP, NOISE, Estimate
 from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.state.ledger import Ledger
+from eaco_slurm.core.state.slowdown import ALONE, MEASURED, Stint, solo_figure
 
-ALONE = Estimate(1.0, 0.0)
-MEASURED = 2  # readings alone, after which a job vouches for itself
 DOUBT = 2.0  # standard deviations of its speed alone that the ledger allows for
-LEAST_PACE = 0.05
 OTHER_WORK = 2.0  # times more or less GPU time for a step than the history's
-
-
-@dataclass(slots=True)
-class Stint:
-    """A job's time beside one set of running neighbours."""
-
-    predicted: Estimate = ALONE
-    pace: Level = field(default_factory=Level)
-    power_w: Level = field(default_factory=Level)
-    solo_error: float = 0.0  # relative, of the figure that `pace` is measured against
-
-    def observed(self) -> Estimate | None:
-        if not self.pace.count:
-            return None
-        slowdown = 1 / max(self.pace.mean, LEAST_PACE)
-        return Estimate(slowdown, slowdown * math.hypot(self.pace.relative_error, self.solo_error))
-
-    def slowdown(self) -> Estimate:
-        """Prediction and observation, each by its certainty. An observation that refutes the prediction stands."""
-        observed, predicted = self.observed(), self.predicted
-        if observed is None:
-            return predicted
-        variance = observed.error**2 + predicted.error**2
-        gap = observed.value - predicted.value
-        if gap * gap >= 4 * variance:
-            return observed
-        weight = predicted.error**2 / variance
-        return Estimate(predicted.value + weight * gap, observed.error * math.sqrt(weight))
 
 
 class TrackedJob:
     def __init__(self, job: Job, ledger: Ledger, rules: Rules) -> None:
         self.ledger, self.rules = ledger, rules
         self.running: Running | None = None
+        self.last_seen: Running | None = None  # stays between its tries
         self.gpus: tuple[Gpu, ...] = ()
         self.neighbours: list[TrackedJob] = []
         self.profile: Profile | None = None
@@ -58,14 +28,14 @@ class TrackedJob:
         self.restart_ordered_at = -math.inf  # when its restart was last asked for
         self.moved_off: tuple[str, ...] = ()  # the nodes that it left to save energy
         self.resuming = False  # it may be running again, though no snapshot has shown that yet
-        self.checkpointed_at = -math.inf
+        self.limit_review_at = -math.inf
         self.move_review_at = -math.inf
         self.surprised = False  # its last reading cost it clearly more than the ledger had assumed
         self.stint = Stint()
         self.slowdown = ALONE
         self._stints: dict[frozenset[str], Stint] = {}
-        self._company: frozenset[str] = frozenset()
-        self._company_since = -math.inf
+        self._co_runners: frozenset[str] = frozenset()
+        self._co_runners_since = -math.inf
         # Since the last reading: the loss that was counted on trust, and whether it had company or was paused.
         self._assumed_s, self._had_company, self._was_paused = 0.0, False, False
         self.describe(job)
@@ -102,7 +72,20 @@ class TrackedJob:
 
     @property
     def leaving(self) -> bool:
-        return self.running is not None and self.running.leaving
+        return self.running is not None and self.running.phase is Phase.REQUEUED
+
+    @property
+    def asked(self) -> bool:
+        """Whether it has been asked for a checkpoint, and so will leave soon."""
+        return self.running is not None and self.running.asked is not None
+
+    @property
+    def checkpoint_s(self) -> float | None:
+        """The work between the checkpoints that it writes unasked, by its own reports or else by its history."""
+        if self.ledger.checkpoint_s:
+            return self.ledger.checkpoint_s
+        expected_s = self.profile.checkpoint_s if self.profile else None
+        return expected_s if expected_s and self.ledger.progress_s < 2 * expected_s else None
 
     @property
     def hosts(self) -> list["TrackedJob"]:
@@ -116,7 +99,43 @@ class TrackedJob:
         """False while it is being measured, paused or restarted: states that pass while every job stays put."""
         if self.util_pct is None:
             return not self.job.shares
-        return not (self.paused or self.leaving or now_s - self.restart_ordered_at < self.rules.reading_s)
+        is_going = self.leaving or self.asked or now_s - self.restart_ordered_at < self.rules.reading_s
+        return not (self.paused or is_going)
+
+    def note_restart_ordered(self, now_s: float, moves_off: tuple[str, ...] = ()) -> None:
+        self.restart_ordered_at = now_s
+        self.moved_off = moves_off or self.moved_off
+
+    def note_resume_ordered(self) -> None:
+        self.resuming = True
+
+    def pass_trial(self) -> bool:
+        """Returns whether that is news."""
+        is_news, self.ledger.judged = not self.ledger.judged, True
+        return is_news
+
+    def fail_in_company(self) -> bool:
+        """Returns whether that is news."""
+        is_news, self.ledger.failed = not self.ledger.failed, True
+        return is_news
+
+    def review_guard_at(self, time_s: float) -> None:
+        self.review_at = time_s
+
+    def review_move_at(self, time_s: float) -> None:
+        self.move_review_at = time_s
+
+    def review_limit_at(self, time_s: float) -> None:
+        self.limit_review_at = time_s
+
+    def save_checkpoint(self, time_s: float) -> bool:
+        """Returns whether the checkpoint is a new one of this try. Agents report each one many times."""
+        ledger = self.ledger
+        if ledger.start_s is None or time_s <= max(ledger.checkpointed_at or 0.0, ledger.start_s):
+            return False
+        self.settle(time_s)
+        ledger.save(time_s)
+        return True
 
     def settle(self, now_s: float) -> None:
         """Bring the ledger up to now, on trust until the next reading."""
@@ -132,21 +151,21 @@ class TrackedJob:
         company = frozenset(other.job.id for other in self.neighbours if not other.paused)
         present = {other.job.id for other in self.neighbours}
         self._stints = {ids: stint for ids, stint in self._stints.items() if ids <= present}
-        if company != self._company:
-            self._company, self._company_since = company, now_s
+        if company != self._co_runners:
+            self._co_runners, self._co_runners_since = company, now_s
             if not company:
                 self.move_review_at = now_s
         self.stint = self._stints.setdefault(company, Stint(predicted))
         self.slowdown = self.stint.slowdown() if company else ALONE
         self._had_company |= bool(company)
         self._was_paused |= self.paused
-        self.review_at = -math.inf
+        self.review_at = self.limit_review_at = -math.inf
         if company:
             self.ledger.predicted_slowdown = self.stint.predicted.value
 
     def stint_beside(self, guest: "TrackedJob") -> Estimate:
         """Its slowdown while `guest` runs, also during a pause of that guest."""
-        stint = self._stints.get(self._company | {guest.job.id}) if guest is not self else None
+        stint = self._stints.get(self._co_runners | {guest.job.id}) if guest is not self else None
         return stint.slowdown() if stint else self.slowdown
 
     def observe(self, reading: Reading) -> None:
@@ -161,12 +180,12 @@ class TrackedJob:
         if self._had_company and ledger.util_pct.count < MEASURED and time_s <= ledger.start_s + self.rules.trial_s:
             ledger.differs = ledger.differs or self._contradicts_history(reading)
         if self._is_warm(time_s) and not self._was_paused:
-            unmixed = self._company_since <= since_s
+            unmixed = self._co_runners_since <= since_s
             if self._had_company or (self.neighbours and any(other.resuming for other in self.neighbours)):
                 self._observe_shared(reading, time_s - since_s, unmixed)
             elif unmixed:
                 self._observe_alone(reading)
-        self._assumed_s, self._had_company, self._was_paused = 0.0, bool(self._company), self.paused
+        self._assumed_s, self._had_company, self._was_paused = 0.0, bool(self._co_runners), self.paused
 
     def to_run(self, runtime_s: float | None = None) -> Run:
         ledger = self.ledger
@@ -184,6 +203,7 @@ class TrackedJob:
             speed,
             readings=ledger.util_pct.count,
             time_limit_s=self.job.time_limit_s,
+            checkpoint_s=None if self.job.checkpoints_on_request else ledger.checkpoint_s,
         )
 
     def _is_warm(self, time_s: float) -> bool:
@@ -211,7 +231,7 @@ class TrackedJob:
         ledger.doubt_s += interval_s * pace * DOUBT * error
         ledger.scatter_s2 += (DOUBT * interval_s * pace * NOISE) ** 2
         # A neighbour that is still loading its data says nothing of how the two will share.
-        if unmixed and self._company and all(other._is_warm(reading.time_s) for other in self.neighbours):
+        if unmixed and self._co_runners and all(other._is_warm(reading.time_s) for other in self.neighbours):
             self.stint.pace.add(pace)
             self.stint.solo_error = error
             if reading.power_w is not None:
@@ -226,7 +246,7 @@ class TrackedJob:
             (reading.speed, self.ledger.speed, past.speed if past else None),
             (reading.util_pct, self.ledger.util_pct, past.util_pct if past else None),
         ):
-            if value is not None and (solo := _solo(own, before, weight)):
+            if value is not None and (solo := solo_figure(own, before, weight)):
                 return Estimate(value / solo.value, solo.error)
         return None
 
@@ -244,14 +264,3 @@ class TrackedJob:
             return True
         step_cost = reading.util_pct / past.util_pct / pace if reading.util_pct else 1.0
         return not 1 / OTHER_WORK < step_cost < OTHER_WORK
-
-
-def _solo(own: Level, before: float | None, weight: int) -> Estimate | None:
-    """A figure alone and its relative error: the job's own readings, with the history's where they agree."""
-    if own.count < MEASURED or own.mean <= 0:
-        return Estimate(before, NOISE / math.sqrt(weight)) if before else None
-    error = own.relative_error
-    if not before or weight <= own.count or abs(before / own.mean - 1) > 3 * error:
-        return Estimate(own.mean, error)
-    # The history already holds most of the job's own readings.
-    return Estimate(before, NOISE / math.sqrt(weight))

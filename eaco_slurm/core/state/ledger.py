@@ -16,10 +16,13 @@ class Ledger:
     scatter_s2: float = 0.0  # and the same for the noise of its readings, squared
     settled_s: float | None = None  # the time up to which all this is counted; None before the first start
     restarts: int = 0
+    earned_s: float = 0.0  # since its first start, for which it would still have been waiting
+    earning: bool = False  # it still would
     predicted_slowdown: float = 1.0
 
     # This try
     start_s: float | None = None  # None between tries
+    start_progress_s: float | None = None  # the saved work from which it set out
     seniority: tuple[float, int] = (0.0, 0)  # of two jobs on a GPU, the lower is the host
     read_s: float | None = None
     paused_s: float | None = None  # since when
@@ -30,6 +33,7 @@ class Ledger:
     # Its checkpoints
     saved_s: float = 0.0  # the progress that a restart keeps
     checkpoint_s: float | None = None  # the work between the last two
+    checkpointed_at: float | None = None
 
     # The job alone
     model: str = ""
@@ -43,7 +47,8 @@ class Ledger:
     def slack_s(self) -> float:
         """The time that the job can still lose and keep its budget, however soon it ends."""
         unsure_s = math.sqrt(self.doubt_s**2 + self.scatter_s2)
-        return self.grace_s + (self.max_slowdown - 1) * self.progress_s - self.lost_s - unsure_s
+        allowed_s = self.grace_s + self.earned_s + (self.max_slowdown - 1) * self.progress_s
+        return allowed_s - self.lost_s - unsure_s
 
     @property
     def slowdown(self) -> float:
@@ -53,12 +58,24 @@ class Ledger:
     def unsaved_s(self) -> float:
         return max(self.progress_s - self.saved_s, 0)
 
+    @property
+    def lost_in_try_s(self) -> float:
+        """What this try has lost, which alone counts against its time limit."""
+        if self.start_s is None or self.settled_s is None:
+            return 0.0
+        # A ledger of an older release does not know where its try set out.
+        start_progress_s = self.saved_s if self.start_progress_s is None else self.start_progress_s
+        lost_s = self.settled_s - self.start_s - (self.progress_s - start_progress_s)
+        return max(min(lost_s, self.lost_s), 0.0)
+
     def settle(self, now_s: float, pace: float) -> float:
         """Count the time up to `now_s` at `pace`, the share of its speed alone. Returns the time lost in it."""
         if self.settled_s is None or now_s <= self.settled_s:
             return 0.0
         elapsed_s, self.settled_s = now_s - self.settled_s, now_s
         self.progress_s += elapsed_s
+        if self.earning:
+            self.earned_s += elapsed_s
         self.charge(elapsed_s * (1 - pace))
         return elapsed_s * (1 - pace)
 
@@ -69,6 +86,7 @@ class Ledger:
     def save(self, time_s: float) -> None:
         """A checkpoint was written at `time_s`, which may be before the ledger was last settled."""
         saved_s = self.progress_s - max((self.settled_s or 0.0) - time_s, 0.0)
+        self.checkpointed_at = time_s
         if saved_s > self.saved_s:
             self.checkpoint_s, self.saved_s = saved_s - self.saved_s, saved_s
 
@@ -78,6 +96,7 @@ class Ledger:
         if model != self.model:
             self.speed, self.util_pct, self.power_w = Level(), Level(), Level()
         self.start_s = self.settled_s = start_s
+        self.start_progress_s = self.progress_s
         self.seniority, self.model = (start_s, seniority), model
         self.judged = self.failed = self.evicted = False
 
@@ -87,7 +106,7 @@ class Ledger:
         if self.restarts:
             self.lost_s += start_s - self.start_s
         else:
-            self.lost_s = self.doubt_s = 0.0
+            self.lost_s = self.doubt_s = self.earned_s = 0.0
         self.progress_s = self.saved_s
         self.start_s = self.settled_s = start_s
 

@@ -1,9 +1,9 @@
 """Who is on which GPU, kept up to date from snapshot to snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from eaco_slurm.core.model import Gpu, Node
+from eaco_slurm.core.model import Gpu, Job, Node
 from eaco_slurm.core.state.job import TrackedJob
 
 
@@ -45,7 +45,7 @@ class Occupancy:
         tracked.gpus = ()
 
     def invalidate(self, tracked: TrackedJob) -> None:
-        """Something about the job has changed, so that surveys of its nodes no longer hold."""
+        """Something about the job has changed, so that what was worked out for its nodes no longer holds."""
         for gpu in tracked.gpus:
             self._companies.pop(gpu.node, None)
 
@@ -64,6 +64,11 @@ class Occupancy:
         taken = self._slots.get(node.name, ())
         return [slot for slot in range(node.gpu_count) if slot not in taken and slot not in node.closed]
 
+    def unused_gpus(self) -> dict[str, int]:
+        """How many GPUs have no job, on each node that has any such and on which Slurm starts jobs."""
+        counts = ((node, node.gpu_count - len(self._slots.get(name, ()))) for name, node in self.nodes.items())
+        return {node.name: unused for node, unused in counts if unused > 0 and node.usable}
+
     def is_empty(self, node: str) -> bool:
         return node not in self._slots
 
@@ -76,6 +81,12 @@ class Occupancy:
 
     def neighbours(self, tracked: TrackedJob) -> list[TrackedJob]:
         return distinct(other for jobs in self.shared_sets(tracked) for other in jobs if other is not tracked)
+
+
+def has_room(job: Job, allowed: frozenset[str] | None, unused_gpus: Mapping[str, int]) -> bool:
+    """Whether the job's GPUs stand unused, whoever they are promised to."""
+    fitting = (name for name, unused in unused_gpus.items() if unused >= job.gpus_per_node)
+    return sum(allowed is None or name in allowed for name in fitting) >= job.node_count
 
 
 def distinct(jobs: Iterable[TrackedJob]) -> list[TrackedJob]:

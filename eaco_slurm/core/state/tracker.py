@@ -3,31 +3,37 @@
 import math
 from itertools import count
 
-from eaco_slurm.core.model import Job, Node, Running, Snapshot
+from eaco_slurm.core.model import Job, Node, Phase, Reading, Running, Snapshot
 from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.predict.profiles import Profiles
+from eaco_slurm.core.predict.statistics import Estimate
 from eaco_slurm.core.rules import Rules
-from eaco_slurm.core.state.job import ALONE, TrackedJob
+from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.core.state.occupancy import Occupancy
+from eaco_slurm.core.state.slowdown import ALONE, MEASURED
 
 UNKNOWN_UTIL_PCT = 50.0
+VOUCH_GROWTH = 1.02  # of a running job's peak, that is worth telling the history
 
 
 class Tracker:
     def __init__(self, rules: Rules, profiles: Profiles, interference: Interference) -> None:
         self.occupancy = Occupancy()
         self.now_s = 0.0
-        self.jobs: dict[str, TrackedJob] = {}
+        self.jobs: dict[str, TrackedJob] = {}  # from their first start to their end
         self.restored: dict[str, Ledger] = {}
+        self.running: dict[str, TrackedJob] = {}
+        # Some of the running jobs, so that a cycle need not look at all:
         self.guests: dict[str, TrackedJob] = {}  # with every job that is paused, even if its host has gone
-        self.on_request: dict[str, TrackedJob] = {}  # running jobs that write a checkpoint when asked
+        self.slowed: dict[str, TrackedJob] = {}  # those that have had company in this try
+        self.on_request: dict[str, TrackedJob] = {}  # those that write a checkpoint when asked
+        self.limited: dict[str, TrackedJob] = {}  # those whose shards count towards a GPU limit
+        self.earning: dict[str, TrackedJob] = {}  # guests that would still be waiting; requeued ones too
         self._rules, self._profiles, self._interference = rules, profiles, interference
-        self._present: dict[str, TrackedJob] = {}
         self._regrouping: dict[TrackedJob, None] = {}
         self._nodes: tuple[Node, ...] | None = None
-        self._running: tuple[Running, ...] | None = None
-        self._placed: dict[str, int] = {}
+        self._listed: tuple[Running, ...] | None = None
         self._order = count(1)
 
     def update(self, snapshot: Snapshot) -> None:
@@ -35,50 +41,80 @@ class Tracker:
         if snapshot.nodes is not self._nodes:
             self._nodes = snapshot.nodes
             self.occupancy.nodes = {node.name: node for node in snapshot.nodes}
-        if snapshot.running is not self._running:
-            self._running = snapshot.running
+        if snapshot.running is not self._listed:
+            self._listed = snapshot.running
             self._update_running(snapshot)
-        for waiting in snapshot.waiting:
-            if waiting.job.id in self.jobs or waiting.job.id in self.restored:
-                tracked = self.track(waiting.job)
-                if tracked.ledger.start_s is not None and not tracked.gpus:
-                    tracked.ledger.close_try()
-                tracked.settle(snapshot.now_s)
-        self._regroup(snapshot.now_s)
+            self._regroup(snapshot.now_s)
 
-    def track(self, job: Job) -> TrackedJob:
-        tracked = self.jobs.get(job.id)
-        if tracked is None:
-            ledger = self.restored.pop(job.id) if job.id in self.restored else Ledger()
-            tracked = self.jobs[job.id] = TrackedJob(job, ledger, self._rules)
-        elif tracked.job is not job and tracked.job != job:
-            tracked.describe(job)
+    def waiting(self, job: Job) -> TrackedJob:
+        """A waiting job, with the ledger of its earlier tries. One that has never started is not kept."""
+        if job.id not in self.jobs and job.id not in self.restored:
+            return TrackedJob(job, Ledger(), self._rules)
+        tracked = self._track(job)
+        if tracked.ledger.start_s is not None and not tracked.gpus:
+            tracked.ledger.close_try()
         return tracked
-
-    def note_placed(self, tracked: TrackedJob, now_s: float) -> None:
-        """Of jobs that start together, the one that was placed first is the host."""
-        self._placed[tracked.job.id] = order = next(self._order)
-        tracked.ledger.seniority = now_s, order
 
     def forget(self, job_id: str, end_s: float) -> None:
         self.restored.pop(job_id, None)
-        self._placed.pop(job_id, None)
+        self.earning.pop(job_id, None)
         if tracked := self.jobs.pop(job_id, None):
             self._leave(tracked, end_s)
             self._regroup(end_s)
-            self._running = None
+            self._listed = None
+
+    def observe(self, tracked: TrackedJob, reading: Reading) -> bool:
+        """Take in a reading. Returns whether it is the first to vouch for the job's utilisation and memory."""
+        tracked.observe(reading)
+        readings, peak_mib = tracked.ledger.util_pct.count, tracked.ledger.memory.peak_mib
+        told_readings, told_mib = tracked.vouched
+        # A running job speaks for its signature at once, and again as its readings double or its peak grows.
+        vouches = (readings >= 2 * told_readings or peak_mib > VOUCH_GROWTH * told_mib) and tracked.util_pct is not None
+        if vouches:
+            tracked.vouched = max(readings, 1), peak_mib
+            self.vouch(tracked)
+        if tracked.neighbours or readings < MEASURED:
+            self.refresh_profile(tracked)
+        return vouches and not told_mib
+
+    def vouch(self, tracked: TrackedJob) -> None:
+        self._profiles.learn(tracked.to_run(), tracked.job.id)
 
     def refresh_profile(self, tracked: TrackedJob) -> None:
         tracked.profile = self._profiles.find(tracked.job.signature, tracked.job.gpus, tracked.ledger.model)
 
+    def note_placed(self, tracked: TrackedJob) -> None:
+        """Of jobs that are placed in one cycle, the first is the host."""
+        tracked.ledger.seniority = self.now_s, next(self._order)
+
+    def stop_earning(self, tracked: TrackedJob) -> None:
+        tracked.settle(self.now_s)
+        tracked.ledger.earning = False
+        del self.earning[tracked.job.id]
+
+    def _track(self, job: Job) -> TrackedJob:
+        tracked = self.jobs.get(job.id)
+        if tracked is None:
+            ledger = self.restored.pop(job.id) if job.id in self.restored else Ledger()
+            tracked = self.jobs[job.id] = TrackedJob(job, ledger, self._rules)
+            if ledger.earning:
+                self.earning[job.id] = tracked
+        elif tracked.job is not job and tracked.job != job:
+            tracked.describe(job)
+        return tracked
+
     def _update_running(self, snapshot: Snapshot) -> None:
-        listed = {running.job.id for running in snapshot.running}
-        for job_id in [job_id for job_id in self._present if job_id not in listed]:
-            self._leave(self._present[job_id], snapshot.now_s)
-        for running in snapshot.running:
-            tracked = self._present.get(running.job.id)
-            if tracked is None or (tracked.running is not running and tracked.running != running):
-                self._follow(self.track(running.job), running, snapshot.now_s)
+        listed = {running.job.id: running for running in snapshot.running}
+        for job_id in sorted(self.running.keys() - listed.keys()):
+            self._leave(self.running[job_id], snapshot.now_s)
+        changed = [
+            running
+            for job_id, running in listed.items()
+            if (tracked := self.running.get(job_id)) is None
+            or (tracked.running is not running and tracked.running != running)
+        ]
+        for running in sorted(changed, key=lambda running: (running.start_s, running.placed_at)):
+            self._follow(self._track(running.job), running, snapshot.now_s)
 
     def _follow(self, tracked: TrackedJob, running: Running, now_s: float) -> None:
         ledger, job = tracked.ledger, running.job
@@ -89,30 +125,44 @@ class Tracker:
             ledger.close_try()
         elif later:
             ledger.delay_try(running.start_s)
-        if ledger.start_s is None:
+        is_new_try = ledger.start_s is None
+        if is_new_try:
             self._open_try(tracked, running)
         if not tracked.gpus:
             self.occupancy.add(tracked, tuple(dict.fromkeys(running.gpus)))
+        neighbours = self.occupancy.neighbours(tracked)
+        if is_new_try and not neighbours:
+            self._end_waits_up_to(running)
         tracked.settle(min(now_s, running.start_s) if tracked.running is None else now_s)
-        tracked.running = running
-        if running.paused != tracked.paused:
-            ledger.paused_s, tracked.resuming = now_s if running.paused else None, False
-        ledger.evicted = running.leaving
-        self._present[job.id] = tracked
-        if job.checkpoints_on_request:
-            self.on_request[job.id] = tracked
+        tracked.running = tracked.last_seen = running
+        paused = running.phase is Phase.PAUSED
+        if paused != tracked.paused:
+            ledger.paused_s = now_s if paused else None
+            tracked.resuming = False
+        ledger.evicted = running.phase is Phase.REQUEUED
+        self.running[job.id] = tracked
+        _list(self.on_request, tracked, job.checkpoints_on_request or running.asked is not None)
+        _list(self.limited, tracked, job.shares and bool(job.gpu_limits))
         self.refresh_profile(tracked)
         self.occupancy.invalidate(tracked)
-        self._regrouping |= dict.fromkeys((tracked, *self.occupancy.neighbours(tracked)))
+        self._regrouping |= dict.fromkeys((tracked, *neighbours))
 
     def _open_try(self, tracked: TrackedJob, running: Running) -> None:
+        ledger, order = tracked.ledger, next(self._order)
         node = self.occupancy.nodes.get(running.gpus[0].node) if running.gpus else None
-        order = self._placed.pop(running.job.id, None) or next(self._order)
         tracked.moved_off = ()
-        tracked.ledger.open_try(running.start_s, order, node.model if node else "")
+        ledger.open_try(running.start_s, order, node.model if node else "")
+        ledger.earning = running.would_wait and (ledger.earning or not ledger.restarts)
+        _list(self.earning, tracked, ledger.earning)
         if not running.job.restartable:
             # It was never admitted as a guest, even if Slurm happened to start its guest a moment sooner.
-            tracked.ledger.seniority = running.start_s - self._rules.trial_s, order
+            ledger.seniority = running.start_s - self._rules.trial_s, order
+
+    def _end_waits_up_to(self, started: Running) -> None:
+        """A job has got free GPUs, so the turn of every guest that queued before it would have come too."""
+        for guest in list(self.earning.values()):
+            if guest.last_seen and guest.last_seen.queued_at <= started.queued_at:
+                self.stop_earning(guest)
 
     def _leave(self, tracked: TrackedJob, now_s: float) -> None:
         tracked.settle(now_s)
@@ -121,26 +171,36 @@ class Tracker:
         self._regrouping |= dict.fromkeys((tracked, *tracked.neighbours))
         self.occupancy.remove(tracked)
         tracked.running = None
-        self._present.pop(tracked.job.id, None)
-        self.on_request.pop(tracked.job.id, None)
+        for jobs in (self.running, self.slowed, self.on_request, self.limited):
+            jobs.pop(tracked.job.id, None)
 
     def _regroup(self, now_s: float) -> None:
-        _regrouping, self._regrouping = self._regrouping, {}
-        for tracked in _regrouping:
+        changed, self._regrouping = self._regrouping, {}
+        for tracked in changed:
             tracked.neighbours = self.occupancy.neighbours(tracked)
             starts = [other.ledger.start_s or 0.0 for other in tracked.neighbours]
             # A job that is first seen in company has been in it since the last of them started.
             tracked.settle(min(now_s, max(starts)) if starts and tracked.ledger.read_s is None else now_s)
-            predicted = ALONE
-            for jobs in self.occupancy.shared_sets(tracked):
-                active = [other for other in jobs if other is tracked or not other.paused]
-                if len(active) > 1:
-                    util_pct = sum(other.util_pct or UNKNOWN_UTIL_PCT for other in active)
-                    workloads = [other.workload for other in active]
-                    slowdowns, _ = self._interference.predict(workloads, util_pct, tracked.ledger.model)
-                    predicted = max(predicted, slowdowns[active.index(tracked)])
-            tracked.keep_company(now_s, predicted)
-            if tracked.gpus and (tracked.paused or tracked.hosts):
-                self.guests[tracked.job.id] = tracked
-            else:
-                self.guests.pop(tracked.job.id, None)
+            tracked.keep_company(now_s, self._predict(tracked))
+            _list(self.guests, tracked, bool(tracked.gpus and (tracked.paused or tracked.hosts)))
+            if tracked.gpus and (tracked.neighbours or tracked.ledger.lost_in_try_s > 1):
+                self.slowed[tracked.job.id] = tracked
+
+    def _predict(self, tracked: TrackedJob) -> Estimate:
+        """Its slowdown on its slowest GPU."""
+        predicted = ALONE
+        for jobs in self.occupancy.shared_sets(tracked):
+            active = [other for other in jobs if other is tracked or not other.paused]
+            if len(active) > 1:
+                util_pct = sum(other.util_pct or UNKNOWN_UTIL_PCT for other in active)
+                workloads = [other.workload for other in active]
+                slowdowns, _ = self._interference.predict(workloads, util_pct, tracked.ledger.model)
+                predicted = max(predicted, slowdowns[active.index(tracked)])
+        return predicted
+
+
+def _list(jobs: dict[str, TrackedJob], tracked: TrackedJob, belongs: bool) -> None:
+    if belongs:
+        jobs[tracked.job.id] = tracked
+    else:
+        jobs.pop(tracked.job.id, None)

@@ -25,8 +25,8 @@ SCAN_WAIT_S = 3
 
 
 class HistoryRoutes:
-    def __init__(self, loop: Cycle) -> None:
-        self._loop = loop
+    def __init__(self, cycle: Cycle) -> None:
+        self._cycle = cycle
         self._scans = threading.Semaphore(MAX_SCANS)
         self.views: dict[str, Callable[[], Any]] = {
             "site": self._site,
@@ -39,7 +39,7 @@ class HistoryRoutes:
         }
 
     def _site(self) -> Response:
-        energy, grace_s = self._loop.settings.energy, self._loop.settings.policy.grace_s
+        energy, grace_s = self._cycle.settings.energy, self._cycle.settings.policy.grace_s
         return _json(Site(grace_s, energy.node_base_w, energy.price_per_kwh, energy.currency, energy.co2_g_per_kwh))
 
     def _scan(self, read: Callable[[Figures], object]) -> Response:
@@ -51,9 +51,9 @@ class HistoryRoutes:
 
     def _nodes(self) -> Response:
         """Of the whole cluster, and open to all, since it names no user and no job."""
-        database, scene, now_s = self._loop.database, self._loop.scene, time.time()
-        in_slurm = {name: node.gpu_count for name, node in scene.world.nodes.items()} if scene else None
-        asleep = {name for name, node in scene.world.nodes.items() if not node.awake} if scene else set()
+        database, view, now_s = self._cycle.database, self._cycle.view, time.time()
+        in_slurm = {name: node.gpu_count for name, node in view.state.nodes.items()} if view else None
+        asleep = {name for name, node in view.state.nodes.items() if not node.awake} if view else set()
         with self._turn():
             window = node_time.window(database, _time("since_s"), _time("until_s"), now_s)
             hours, late = node_time.hours(database, *window), node_time.late_hours(database, window[0])
@@ -66,18 +66,18 @@ class HistoryRoutes:
         selection = _selection()
         if not selection.jobs:
             abort(400, "name a job")
-        return [describe(row) for row in queries.decisions(self._loop.database, selection)]
+        return [describe(row) for row in queries.decisions(self._cycle.database, selection)]
 
     def _story(self) -> dict[str, Any]:
         selection = _selection()
         if len(selection.jobs) != 1:
             abort(400, "name one job")
         job, whose = selection.jobs[0], "" if selection.user is None else f" of {selection.user}"
-        told = story(self._loop, job, selection.user, self._figures(selection, time.time()))
+        told = story(self._cycle, job, selection.user, self._figures(selection, time.time()))
         return told or abort(404, f"it knows no job {job}{whose}; it follows only jobs that ask for GPUs")
 
     def _figures(self, selection: Selection, now_s: float) -> Figures:
-        return Figures(self._loop.database, selection, self._loop.settings.policy.grace_s, now_s)
+        return Figures(self._cycle.database, selection, self._cycle.settings.policy.grace_s, now_s)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

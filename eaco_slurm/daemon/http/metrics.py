@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from eaco_slurm.core.model import Gpu
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.status import slack_s
-from eaco_slurm.daemon.scene import Scene
+from eaco_slurm.daemon.view import View
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # which every Prometheus reads
 _READINGS = (
@@ -25,8 +25,8 @@ _READINGS = (
 
 
 class Metrics(Collector):
-    def __init__(self, loop: Cycle) -> None:
-        self._loop = loop
+    def __init__(self, cycle: Cycle) -> None:
+        self._cycle = cycle
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -34,46 +34,54 @@ class Metrics(Collector):
 
     def view(self) -> Response:
         """Made at most once a poll, since callers without a credential must not be able to load the daemon."""
-        if not self._loop.settings.daemon.metrics:
+        if not self._cycle.settings.daemon.metrics:
             abort(404, "daemon.metrics is false")
         with self._lock:
-            if time.monotonic() - self._made_s >= self._loop.settings.daemon.poll_s:
+            if time.monotonic() - self._made_s >= self._cycle.settings.daemon.poll_s:
                 self._text, self._made_s = generate_latest(self._registry), time.monotonic()
             return Response(self._text, content_type=CONTENT_TYPE)
 
     def collect(self) -> Iterator[Metric]:
-        loop, scene = self._loop, self._loop.scene
-        yield GaugeMetricFamily("eaco_placing", "1 while new jobs may share.", int(not loop.why_not_placing))
-        yield GaugeMetricFamily("eaco_history_writable", "1 while writes succeed.", int(not loop.journal.trouble))
-        yield CounterMetricFamily("eaco_dropped_readings", "Readings that cannot be true.", loop.dropped_readings)
-        if scene is not None:
-            nodes = scene.world.nodes.values()
+        cycle, view = self._cycle, self._cycle.view
+        yield GaugeMetricFamily("eaco_placing", "1 while new jobs may share.", int(not cycle.why_not_placing))
+        yield GaugeMetricFamily("eaco_history_writable", "1 while writes succeed.", int(not cycle.journal.trouble))
+        yield CounterMetricFamily("eaco_dropped_readings", "Readings that cannot be true.", cycle.dropped_readings)
+        if view is not None:
+            nodes = view.state.nodes.values()
             gpus = [Gpu(node.name, slot) for node in nodes for slot in range(node.gpu_count)]
-            yield GaugeMetricFamily("eaco_last_cycle_timestamp_seconds", "When Slurm was read.", scene.world.now_s)
-            yield from self._counts(scene, gpus)
-            yield from _readings(scene, gpus)
+            yield GaugeMetricFamily("eaco_last_cycle_timestamp_seconds", "When Slurm was read.", view.state.now_s)
+            yield from self._counts(view, gpus)
+            yield from _readings(view, gpus)
 
-    def _counts(self, scene: Scene, gpus: Sequence[Gpu]) -> Iterator[Metric]:
-        busy = {gpu.node for gpu in gpus if scene.residents.get(gpu)}
-        heard = {gpu.node for gpu in gpus if scene.reading(gpu)}
-        nodes = Counter(
-            "asleep" if not node.awake else "silent" if name not in heard else "busy" if name in busy else "idle"
-            for name, node in scene.world.nodes.items()
-        )
+    def _counts(self, view: View, gpus: Sequence[Gpu]) -> Iterator[Metric]:
+        busy = {gpu.node for gpu in gpus if view.residents.get(gpu)}
+        heard = {gpu.node for gpu in gpus if view.reading(gpu)}
+        nodes = Counter(_node_state(node.awake, name in heard, name in busy) for name, node in view.state.nodes.items())
         yield _by_state("eaco_nodes", "GPU nodes.", ("busy", "idle", "asleep", "silent"), nodes)
         uses = ("free", "alone", "shared")
         yield _by_state(
-            "eaco_gpus", "GPUs.", uses, Counter(uses[min(len(scene.residents.get(gpu, ())), 2)] for gpu in gpus)
+            "eaco_gpus", "GPUs.", uses, Counter(uses[min(len(view.residents.get(gpu, ())), 2)] for gpu in gpus)
         )
-        sharing = {holder.job.id for gpu in gpus if len(here := scene.residents.get(gpu, ())) > 1 for holder in here}
-        jobs = Counter(
-            "paused" if holder.job.is_paused else "sharing" if job_id in sharing else "alone"
-            for job_id, holder in scene.holders.items()
-        )
+        sharing = {holder.job.id for gpu in gpus if len(here := view.residents.get(gpu, ())) > 1 for holder in here}
+        jobs = Counter(_job_state(holder.job.is_paused, job_id in sharing) for job_id, holder in view.holders.items())
         yield _by_state("eaco_jobs", "Jobs that hold GPUs.", ("alone", "sharing", "paused"), jobs)
-        slacks_s = (slack_s(self._loop.records.row_of(holder.job)) for holder in scene.holders.values())
+        slacks_s = (slack_s(self._cycle.records.row_of(holder.job)) for holder in view.holders.values())
         spent = sum(left_s is not None and left_s < 0 for left_s in slacks_s)
         yield GaugeMetricFamily("eaco_jobs_out_of_slack", "Jobs that would be over budget if they ended now.", spent)
+
+
+def _node_state(is_awake: bool, is_heard: bool, is_busy: bool) -> str:
+    if not is_awake:
+        return "asleep"
+    if not is_heard:
+        return "silent"
+    return "busy" if is_busy else "idle"
+
+
+def _job_state(is_paused: bool, shares: bool) -> str:
+    if is_paused:
+        return "paused"
+    return "sharing" if shares else "alone"
 
 
 def _by_state(name: str, meaning: str, states: Sequence[str], counts: Mapping[str, int]) -> Metric:
@@ -83,9 +91,9 @@ def _by_state(name: str, meaning: str, states: Sequence[str], counts: Mapping[st
     return family
 
 
-def _readings(scene: Scene, gpus: Sequence[Gpu]) -> Iterator[Metric]:
+def _readings(view: View, gpus: Sequence[Gpu]) -> Iterator[Metric]:
     """A GPU without a fresh reading has no series."""
-    fresh = [([gpu.node, str(gpu.slot)], reading) for gpu in gpus if (reading := scene.reading(gpu))]
+    fresh = [([gpu.node, str(gpu.slot)], reading) for gpu in gpus if (reading := view.reading(gpu))]
     for name, meaning, field, scale in _READINGS:
         family = GaugeMetricFamily(name, meaning, labels=["node", "gpu"])
         for labels, reading in fresh:

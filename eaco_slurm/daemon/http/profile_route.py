@@ -33,7 +33,7 @@ class Import:
     user: results.Name | None = None  # whose signatures these are
 
 
-def add_profile(loop: Cycle, user: str, is_admin: bool, body: bytes) -> dict[str, Any]:
+def add_profile(cycle: Cycle, user: str, is_admin: bool, body: bytes) -> dict[str, Any]:
     """Raises ValueError for a body that it does not take."""
     try:
         asked = msgspec.json.decode(body, type=Import)
@@ -44,18 +44,18 @@ def add_profile(loop: Cycle, user: str, is_admin: bool, body: bytes) -> dict[str
         raise ValueError(f"only an admin may import a profile for another user, and {user} is not one")
     owner = (asked.user or profile.user) if is_admin else user
 
-    lessons = _keyed(profile, owner, list(_lessons(profile, owner, is_admin, loop.settings)))
-    known = queries.known_lessons(loop.database, [row.key for row, _ in lessons])
+    lessons = _keyed(profile, owner, list(_lessons(profile, owner, is_admin, cycle.settings)))
+    known = queries.known_lessons(cycle.database, [row.key for row, _ in lessons])
     new = [(row, lesson) for row, lesson in lessons if row.key not in known]
-    if new and not is_admin and _count_imported(loop, owner) + len(new) > MAX_LESSONS_PER_USER:
+    if new and not is_admin and _count_imported(cycle, owner) + len(new) > MAX_LESSONS_PER_USER:
         raise ValueError(
             f"a user may import {MAX_LESSONS_PER_USER} results in all; ask an admin to import this profile"
         )
-    loop.database.write(row for row, _ in new)
-    with loop.policy_lock:
+    cycle.database.write(row for row, _ in new)
+    with cycle.policy_lock:
         for _, lesson in new:
-            loop.policy.learn(lesson)
-    runs, notes = sum(isinstance(lesson, Run) for _, lesson in new), list(_notes(loop, profile, is_admin))
+            cycle.policy.learn(lesson)
+    runs, notes = sum(isinstance(lesson, Run) for _, lesson in new), list(_notes(cycle, profile, is_admin))
     return {"user": owner, "workloads": runs, "pairs": len(new) - runs, "known": len(known), "notes": notes}
 
 
@@ -114,15 +114,15 @@ def _prefix(owner: str) -> str:
     return f"profile:{owner}:"
 
 
-def _count_imported(loop: Cycle, owner: str) -> int:
+def _count_imported(cycle: Cycle, owner: str) -> int:
     mine = LessonRow.table.c.key.contains(f":{_prefix(owner)}", autoescape=True)
-    with loop.database.session() as session:
+    with cycle.database.session() as session:
         return session.scalar(select(func.count()).where(mine)) or 0
 
 
-def _notes(loop: Cycle, profile: Results, is_admin: bool) -> Iterator[str]:
+def _notes(cycle: Cycle, profile: Results, is_admin: bool) -> Iterator[str]:
     if not is_admin and any(any(pair.slowdowns) for pair in profile.pairs):
         yield "A pair's slowdowns count only if an admin imports them; yours rule out the pairs that did badly."
-    models = {node.model for node in loop.scene.world.nodes.values()} if loop.scene else set()
+    models = {node.model for node in cycle.view.state.nodes.values()} if cycle.view else set()
     if models and not models & {profile.model, ""}:
         yield f"The cluster has no {profile.model}, only {', '.join(sorted(models))}, so the speeds will not be used."

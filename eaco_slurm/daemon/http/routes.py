@@ -21,8 +21,8 @@ from eaco_slurm.daemon.http.history_routes import HistoryRoutes
 from eaco_slurm.daemon.http.metrics import Metrics
 from eaco_slurm.daemon.http.profile_route import add_profile
 from eaco_slurm.daemon.http.status import status
-from eaco_slurm.daemon.scene import Scene
 from eaco_slurm.daemon.ticker import Ticker
+from eaco_slurm.daemon.view import View
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history import queries
 from eaco_slurm.history.tables import SwitchRow
@@ -59,8 +59,8 @@ class PastRun:
 
 
 class Routes:
-    def __init__(self, loop: Cycle, ticker: Ticker, instance: str) -> None:
-        self._loop, self._ticker, self._settings = loop, ticker, loop.settings.daemon
+    def __init__(self, cycle: Cycle, ticker: Ticker, instance: str) -> None:
+        self._cycle, self._ticker, self._settings = cycle, ticker, cycle.settings.daemon
         self._epilogs = threading.Semaphore(MAX_EPILOGS_WAITING)
         self.app = app = Flask(__name__, static_folder=None)
         app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
@@ -70,7 +70,7 @@ class Routes:
         table: list[tuple[str, str, Callable[[], Any]]] = [
             ("GET", "instance", lambda: {"instance": instance}),
             ("GET", "status", self._status),
-            *(("GET", name, view) for name, view in HistoryRoutes(loop).views.items()),
+            *(("GET", name, view) for name, view in HistoryRoutes(cycle).views.items()),
             ("POST", "forecast", self._forecast),
             ("POST", "samples", self._samples),
             ("POST", "job-ended", self._job_ended),
@@ -81,48 +81,48 @@ class Routes:
         ]
         for method, name, view in table:
             app.add_url_rule(f"/v1/{name}", name, view, methods=[method])
-        app.add_url_rule("/metrics", "metrics", Metrics(loop).view)
+        app.add_url_rule("/metrics", "metrics", Metrics(cycle).view)
 
     def _admit(self) -> None:
         if request.endpoint != "metrics":  # Prometheus cannot sign with MUNGE
             authenticate(self._settings)
 
-    def _scene(self) -> Scene:
-        return self._loop.scene or abort(503, "it has not been able to read Slurm yet")
+    def _view(self) -> View:
+        return self._cycle.view or abort(503, "it has not been able to read Slurm yet")
 
     def _status(self) -> dict[str, Any]:
-        return status(self._loop, self._scene(), caller().confined_to, time.time())
+        return status(self._cycle, self._view(), caller().confined_to, time.time())
 
     def _forecast(self) -> dict[str, Any]:
-        loop, question, scene = self._loop, _message(Question), self._scene()
-        if time.time() - scene.world.now_s > self._settings.stale_s + self._settings.poll_s:
+        cycle, question, view = self._cycle, _message(Question), self._view()
+        if time.time() - view.state.now_s > self._settings.stale_s + self._settings.poll_s:
             abort(503, "it cannot read Slurm")
-        if not scene.world.config.takes_markers:
+        if not view.state.config.takes_markers:
             abort(503, "this Slurm takes no marker in --extra: it is older than 23.02, or has extra_constraints on")
         self._ticker.hurry()
         signature = Signature(caller().user, question.exact, question.workload, telling_name(question.name))
         answer = None
         # A job is marked with or without a forecast, so a submission does not wait for a long decision.
-        if loop.policy_lock.acquire(timeout=loop.settings.submit.timeout_s / 3):
+        if cycle.policy_lock.acquire(timeout=cycle.settings.submit.timeout_s / 3):
             try:
-                forecast = loop.policy.forecast(signature, question.gpus, question.max_slowdown)
+                forecast = cycle.policy.forecast(signature, question.gpus, question.max_slowdown)
             finally:
-                loop.policy_lock.release()
+                cycle.policy_lock.release()
             answer = asdict(forecast) | {"energy_j": None}
             if forecast.runtime_s and forecast.power_w is not None:
-                gpu_w = forecast.power_w + loop.settings.energy.gpu_idle_w
+                gpu_w = forecast.power_w + cycle.settings.energy.gpu_idle_w
                 answer["energy_j"] = forecast.runtime_s * gpu_w * (question.gpus or 1)
-        why_not, truncates = loop.why_not_placing, scene.world.config.truncates_logs
+        why_not, truncates = cycle.why_not_placing, view.state.config.truncates_logs
         return {"forecast": answer, "acting": not why_not, "why_not": why_not, "truncates_logs": truncates}
 
     def _samples(self) -> dict[str, int]:
         caller().require(caller().is_agent, "an agent (daemon.agent_users)")
-        return {"dropped": self._loop.samples.put(_message(Batch), time.time())}
+        return {"dropped": self._cycle.samples.put(_message(Batch), time.time())}
 
     def _job_ended(self) -> dict[str, Any]:
         caller().require(caller().is_admin or caller().is_agent, "an epilog")
         may_wait = self._epilogs.acquire(blocking=False)
-        self._ticker.run_now(EPILOG_WAIT_S * may_wait)
+        self._ticker.run_now(EPILOG_WAIT_S if may_wait else 0)
         if may_wait:
             self._epilogs.release()
         self._ticker.hurry()  # the jobs that depend on this one show as free only after its epilog
@@ -130,33 +130,33 @@ class Routes:
 
     def _set_paused(self, paused: bool) -> dict[str, Any]:
         caller().require(caller().is_admin, "an admin")
-        self._loop.paused = paused  # at once, even if the database is away
+        self._cycle.paused = paused  # at once, even if the database is away
         try:
-            self._loop.database.write([SwitchRow(name=PAUSED, is_on=paused)])
+            self._cycle.database.write([SwitchRow(name=PAUSED, is_on=paused)])
         except EacoError as error:
             abort(409, f"the order holds now, but will not outlast a restart of the daemon: {error}")
-        return {"why_not": self._loop.why_not_placing}
+        return {"why_not": self._cycle.why_not_placing}
 
     def _import_profile(self) -> dict[str, Any]:
         try:
-            return add_profile(self._loop, caller().user, caller().is_admin, request.get_data())
+            return add_profile(self._cycle, caller().user, caller().is_admin, request.get_data())
         except ValueError as error:
             abort(400, str(error))
 
     def _import_runs(self) -> dict[str, int]:
         caller().require(caller().is_admin, "an admin")
-        loop, rows = self._loop, {}
+        cycle, rows = self._cycle, {}
         for past in _message(list[PastRun]):
             signature = Signature(past.user, "", "", telling_name(past.name))
             run = Run(signature, past.gpus, runtime_s=past.runtime_s, time_limit_s=past.time_limit_s)
             row = queries.lesson_row(f"import:{past.job}@{past.end_s:.0f}", past.end_s, run)
             rows[row.key] = row, run
-        known = queries.known_lessons(loop.database, list(rows))
+        known = queries.known_lessons(cycle.database, list(rows))
         new = [entry for key, entry in rows.items() if key not in known]
-        loop.database.write(row for row, _ in new)
-        with loop.policy_lock:
+        cycle.database.write(row for row, _ in new)
+        with cycle.policy_lock:
             for _, run in new:
-                loop.policy.learn(run)
+                cycle.policy.learn(run)
         return {"added": len(new)}
 
 

@@ -2,28 +2,32 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from eaco_slurm.api.reports import as_object, jobs_of
+from eaco_slurm.api.reports import Job, as_object, jobs_of
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.status import slack_s
 from eaco_slurm.history import queries
 from eaco_slurm.history.figures import Figures
 from eaco_slurm.history.tables import DecisionRow
+from eaco_slurm.slurm.job import QueuedJob
+
+LAST_WORD_S = 600  # after a job's end, within which a decision can still be about it
 
 
-def story(loop: Cycle, job: str, user: str | None, figures: Figures) -> dict[str, Any] | None:
+def story(cycle: Cycle, job: str, user: str | None, figures: Figures) -> dict[str, Any] | None:
     """None if nothing is known of the job, or it is not `user`'s."""
-    rows = jobs_of(figures.page())
-    own = [row for row in rows if row.job == job]
-    row = own[-1] if own else None  # Slurm reuses ids
+    queued = _in_queue(cycle, job, user)
+    decisions = queries.decisions_under(cycle.database, [job, job.partition("_")[0]], user)
+    rows, since_s = _latest_use(jobs_of(figures.page()), decisions, queued)
+    row = next((row for row in reversed(rows) if row.job == job), None)
     tasks = [] if row else list(dict.fromkeys(task.job for task in rows))
-    decisions = queries.decisions_under(loop.database, [job, job.partition("_")[0]], user)
-    since_s, left_s = (row.submit_s, row.start_s + 1) if row else (0, math.inf)
+    left_s = row.start_s + 1 if row else math.inf
     # An array's common record speaks for a task only until the task leaves it.
     left_s = min([left_s, *(one.time_s for one in decisions if one.job == job and one.time_s >= since_s)])
     decisions = [one for one in decisions if one.time_s >= since_s and (one.job == job or one.time_s <= left_s)]
-    waits_for = _waits_for(loop, job, user)
+    waits_for = _waits_for(queued) if queued else None
     if not (row or tasks or decisions or waits_for):
         return None
     return {
@@ -31,7 +35,7 @@ def story(loop: Cycle, job: str, user: str | None, figures: Figures) -> dict[str
         "record": row and as_object(row),
         "tasks": tasks,
         "waits_for": waits_for,
-        "slack_s": slack_s(loop.records.rows.get(job)) if row and row.end_s is None else None,
+        "slack_s": slack_s(cycle.records.rows.get(job)) if row and row.end_s is None else None,
         "decisions": [describe(one) for one in decisions],
     }
 
@@ -40,11 +44,32 @@ def describe(row: DecisionRow) -> dict[str, Any]:
     return {"job": row.job, "time_s": row.time_s, "action": row.action, "reason": row.reason, **json.loads(row.detail)}
 
 
-def _waits_for(loop: Cycle, job: str, user: str | None) -> str | None:
-    """Slurm's reason, if the job is in its queue."""
+def _latest_use(
+    rows: Sequence[Job], decisions: Sequence[DecisionRow], queued: QueuedJob | None
+) -> tuple[list[Job], float]:
+    """Slurm reuses ids. These are the rows of the last job or array with this one, and the time when that began."""
+    submitted_at = max((row.submit_s for row in rows), default=0.0)
+    latest = [row for row in rows if row.end_s is None or row.end_s >= submitted_at]
+    since_s = min((row.submit_s for row in latest), default=0.0)
+    if queued and not queued.restarts and queued.submit_s > submitted_at:
+        return [], queued.submit_s
+    # One job has all its decisions by its end, so later ones are about another, which never started.
+    if len(latest) == 1 and latest[0].end_s is not None and not queued:
+        row = latest[0]
+        later = [one.time_s for one in decisions if one.job == row.job and one.time_s > latest[0].end_s + LAST_WORD_S]
+        if later:
+            return [], later[0]
+    return latest, since_s
+
+
+def _in_queue(cycle: Cycle, job: str, user: str | None) -> QueuedJob | None:
     first, _, task = job.partition("_")
-    for queued in loop.scene.world.jobs if loop.scene else ():
+    for queued in cycle.view.state.jobs if cycle.view else ():
         is_it = (queued.array_id or queued.raw_id) == int(first) and (not task or int(task) in queued.tasks)
         if is_it and queued.is_waiting and user in (None, queued.user):
-            return "EaCO's placement" if queued.is_deferred_by_eaco else queued.reason or "None"
+            return queued
     return None
+
+
+def _waits_for(queued: QueuedJob) -> str:
+    return "EaCO's placement" if queued.is_deferred_by_eaco else queued.reason or "None"

@@ -1,24 +1,20 @@
 """Keeps one row for each job that has held GPUs, from Slurm's word of it."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 
-from eaco_slurm.core.model import Gpu, Running
-from eaco_slurm.daemon.survey import World
+from eaco_slurm.daemon.ingest.lookups import Lookups
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.queries import Recent
 from eaco_slurm.history.tables import CompanyRow, JobRow
 from eaco_slurm.settings import Settings
-from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.gateway import SlurmState
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.read import accounting
 from eaco_slurm.slurm.read.accounting import AccountedJob
+from eaco_slurm.slurm.snapshot import Holder
 
 UNKNOWN = "UNKNOWN"  # the state of a job that Slurm forgot while the daemon was away
-RETRY_S = 60  # after accounting has failed to answer, which may have held up the loop
-log = logging.getLogger(__name__)
 
 
 def horizon_s(settings: Settings) -> float:
@@ -27,45 +23,58 @@ def horizon_s(settings: Settings) -> float:
 
 
 class JobRecords:
-    def __init__(self, settings: Settings, journal: Journal, recent: Recent) -> None:
+    def __init__(self, settings: Settings, journal: Journal, recent: Recent, lookups: Lookups) -> None:
         self.rows = {row.job: row for row in recent.jobs}
         self.by_raw_id = {row.raw_id: row for row in recent.jobs}
         self._settings, self._journal = settings, journal
         self._company = {(row.key, row.other_key): row for row in recent.company}
         self._company_s: float | None = None
-        self._accounting_retry_s = 0.0
-        self._looked_up: set[int] = set()
+        self._lookups = lookups
+        self._strangers: dict[int, float] = {}  # raw ids that accounting has been asked about in vain, and when
 
-    def update(self, world: World) -> list[JobRow]:
+    def update(self, state: SlurmState) -> list[JobRow]:
         """Bring the rows up to date. Returns those whose jobs have just ended."""
-        oldest_s = world.now_s - horizon_s(self._settings)
+        oldest_s = state.now_s - horizon_s(self._settings)
         ended, listed = [], set()
-        for job in world.jobs:
+        for job in state.jobs:
             row = self.row_of(job)
-            if row is None and job.nodelist and not job.is_waiting and (job.end_s or world.now_s) > oldest_s:
+            if row is None and job.nodelist and not job.is_waiting and (job.end_s or state.now_s) > oldest_s:
+                ended += self._close_namesake(job.id)
                 row = self._add(_new_row(job, self._settings))
             if row is not None:
                 listed.add(row.key)
-                ended += [row] if self._follow(row, job, world.now_s) else []
+                if self._follow(row, job, state.now_s):
+                    ended.append(row)
         gone = [row for row in self.rows.values() if row.end_s is None and row.key not in listed]
-        ended += self._close_forgotten(gone, world)
+        ended += self._close_forgotten(gone, state)
         self._drop(oldest_s, listed)
         return ended
 
     def row_of(self, job: QueuedJob) -> JobRow | None:
         """A requeue changes the time of submission; else another time means that Slurm has reused the id."""
         row = self.rows.get(job.id)
-        return row if row and row.user == job.user and (job.restarts or row.submit_s == job.submit_s) else None
+        if row is None or row.user != job.user:
+            return None
+        is_requeued = job.restarts > 0 and job.restarts >= row.restarts and job.submit_s >= row.submit_s
+        return row if is_requeued or row.submit_s == job.submit_s else None
 
-    def adopt(self, seen: set[int], world: World) -> None:
-        """Of the raw ids that agents have seen, add those that came and went while the daemon was away."""
-        unknown = seen - self.by_raw_id.keys() - self._looked_up
-        accounted = self._ask_accounting(unknown, world)
-        if accounted is not None:
-            self._looked_up |= unknown
-            for job in accounted.values():
-                if job.raw_id in unknown and job.start_s and job.end_s:
-                    self._add(_accounted_row(job))
+    def adopt(self, seen: set[int], state: SlurmState) -> set[int]:
+        """Of the raw ids that agents have seen, add those that came and went while the daemon was away.
+
+        Returns those that accounting has yet to answer for.
+        """
+        unknown = seen - self.by_raw_id.keys() - self._strangers.keys()
+        answers = self._lookups.take(unknown, state)
+        for raw_id, job in answers.items():
+            if job and job.start_s and job.end_s and job.id not in self.rows:
+                self._add(_accounted_row(job))
+            else:
+                self._strangers[raw_id] = state.now_s
+        return unknown - answers.keys()
+
+    def out_of_memory(self) -> dict[str, float]:
+        """The jobs that have run out of memory in company, and when."""
+        return {row.job: row.out_of_memory_s for row in self.rows.values() if row.out_of_memory_s}
 
     def on_nodes(self) -> dict[str, list[JobRow]]:
         rows: dict[str, list[JobRow]] = defaultdict(list)
@@ -74,14 +83,14 @@ class JobRecords:
                 rows[node].append(row)
         return rows
 
-    def count_company(self, running: Sequence[Running], now_s: float) -> None:
+    def count_company(self, residents: Iterable[Sequence[Holder]], now_s: float) -> None:
+        """`residents` are the jobs of each GPU."""
         since_s, self._company_s = self._company_s or now_s, now_s
-        residents: dict[Gpu, list[JobRow]] = defaultdict(list)
-        for one in running:
-            if (row := self.rows.get(one.job.id)) and row.try_end_s is None:
-                for gpu in one.gpus:
-                    residents[gpu].append(row)
-        pairs = {(a.key, b.key): (a, b) for rows in residents.values() for a, b in permutations(rows, 2)}
+        pairs: dict[tuple[str, str], tuple[JobRow, JobRow]] = {}
+        for holders in residents:
+            if len(holders) > 1:
+                rows = (row for one in holders if (row := self.rows.get(one.job.id)) and row.try_end_s is None)
+                pairs |= {(a.key, b.key): (a, b) for a, b in permutations(rows, 2)}
         for keys, (row, other) in pairs.items():
             elapsed_s = max(now_s - max(since_s, row.try_start_s, other.try_start_s), 0)
             if keys not in self._company:
@@ -93,9 +102,15 @@ class JobRecords:
                 row.last_shared_s = now_s
                 self._journal.add(row)
 
+    def _close_namesake(self, job_id: str) -> list[JobRow]:
+        """End the record of an earlier job with this id, if it is still open."""
+        row = self.rows.get(job_id)
+        if row is None or row.end_s is not None:
+            return []
+        self._close(row, UNKNOWN, row.try_start_s + row.metered_s)
+        return [row]
+
     def _add(self, row: JobRow) -> JobRow:
-        if (before := self.rows.get(row.job)) and before.end_s is None:
-            self._close(before, UNKNOWN, before.try_start_s + before.metered_s)
         self.rows[row.job] = self.by_raw_id[row.raw_id] = row
         self._journal.add(row)
         return row
@@ -119,35 +134,22 @@ class JobRecords:
             self._journal.add(row)
         return job.has_ended
 
-    def _close(self, row: JobRow, state: str, end_s: float) -> None:
-        row.state, row.end_s, row.try_end_s = state, end_s, row.try_end_s or end_s
+    def _close(self, row: JobRow, end_state: str, end_s: float) -> None:
+        row.state, row.end_s, row.try_end_s = end_state, end_s, row.try_end_s or end_s
         self._journal.add(row)
 
-    def _close_forgotten(self, rows: list[JobRow], world: World) -> Iterator[JobRow]:
-        accounted = self._ask_accounting({row.raw_id for row in rows}, world)
-        if accounted is None:
-            return
-        for row in rows:
-            job = accounted.get(row.raw_id)
-            if job and job.end_s:
+    def _close_forgotten(self, rows: list[JobRow], state: SlurmState) -> Iterator[JobRow]:
+        answers = self._lookups.take({row.raw_id for row in rows}, state)
+        for row in (row for row in rows if row.raw_id in answers):
+            job = answers[row.raw_id]
+            if job and job.end_s and job.user == row.user:
                 self._close(row, job.state, job.end_s)
             else:
-                self._close(row, UNKNOWN, min(row.try_start_s + row.metered_s, world.now_s))
+                self._close(row, UNKNOWN, min(row.try_start_s + row.metered_s, state.now_s))
             yield row
 
-    def _ask_accounting(self, raw_ids: Collection[int], world: World) -> dict[int, AccountedJob] | None:
-        """None if it cannot be asked now."""
-        if not raw_ids or not world.config.has_accounting:
-            return {}
-        if world.now_s >= self._accounting_retry_s:
-            try:
-                return accounting.read(raw_ids)
-            except SlurmError as error:
-                log.warning("cannot look up ended jobs: %s", error)
-                self._accounting_retry_s = world.now_s + RETRY_S
-        return None
-
     def _drop(self, oldest_s: float, listed: Iterable[str]) -> None:
+        self._strangers = {raw_id: asked_at for raw_id, asked_at in self._strangers.items() if asked_at >= oldest_s}
         old = {row.key for row in self.by_raw_id.values() if row.end_s and row.end_s < oldest_s}.difference(listed)
         if old:
             self.rows = {job: row for job, row in self.rows.items() if row.key not in old}

@@ -50,7 +50,8 @@ class Readings:
                 (window.speed, speeds.get(raw_id)),
             )
             for values, value in measured:
-                values += [] if value is None else [value]
+                if value is not None:
+                    values.append(value)
             if memory_mib is not None:
                 window.memory_mib = max(window.memory_mib or 0, memory_mib)
             grew = (window.memory_mib or 0) > MEMORY_NEWS * (window.told_mib or 0)

@@ -11,12 +11,13 @@ from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.daemon.ingest.energy import EnergyMeter
 from eaco_slurm.daemon.ingest.job_records import JobRecords
 from eaco_slurm.daemon.ingest.readings import Readings
-from eaco_slurm.daemon.warden import Warden
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.queries import lesson_row
 from eaco_slurm.history.tables import JobRow
 from eaco_slurm.settings import Settings
+from eaco_slurm.slurm.gateway import SlurmState
 
+HOLD_POLLS = 2
 log = logging.getLogger(__name__)
 
 
@@ -27,11 +28,12 @@ class Ledgers:
         policy: Policy,
         records: JobRecords,
         meter: EnergyMeter,
-        warden: Warden,
         journal: Journal,
     ) -> None:
         self._settings, self._policy, self._records = settings, policy, records
-        self._meter, self._warden, self._journal = meter, warden, journal
+        self._meter, self._journal = meter, journal
+        self._held: list[tuple[str, Sample]] = []
+        self._hold_until: float | None = None
         self._readings = Readings(settings.policy.reading_s)
         for row in records.rows.values():
             if row.ledger:
@@ -39,6 +41,26 @@ class Ledgers:
                     policy.restore(row.job, msgspec.json.decode(row.ledger, type=Ledger))
                 except msgspec.DecodeError as error:
                     log.warning("job %s: its ledger cannot be read, and starts anew: %s", row.job, error)
+
+    def admit(self, samples: list[tuple[str, Sample]], state: SlurmState) -> list[tuple[str, Sample]]:
+        """The samples that can be digested now.
+
+        A node's backlog may speak of jobs that came and went while the daemon was away. It waits a moment for
+        accounting to name them, so that their energy is booked to them. Other nodes never wait.
+        """
+        samples, self._held = self._held + samples, []
+        daemon, now_s = self._settings.daemon, state.now_s
+        unanswered = self._records.adopt({job for _, sample in samples for job in _jobs_in(sample)}, state)
+        backlog = ((node, sample) for node, sample in samples if sample.time_s < now_s - daemon.stale_s)
+        waiting = {node for node, sample in backlog if not unanswered.isdisjoint(_jobs_in(sample))}
+        if not waiting:
+            self._hold_until = None
+            return samples
+        self._hold_until = self._hold_until or now_s + HOLD_POLLS * daemon.poll_s
+        if now_s >= self._hold_until:
+            return samples
+        self._held = [entry for entry in samples if entry[0] in waiting]
+        return [entry for entry in samples if entry[0] not in waiting]
 
     def digest(self, samples: Sequence[tuple[str, Sample]]) -> None:
         on_nodes, by_raw_id = self._records.on_nodes(), self._records.by_raw_id
@@ -59,7 +81,6 @@ class Ledgers:
                 self._journal.add(lesson_row(f"{row.key}:{row.restarts}", row.end_s or row.try_start_s, run))
             row.ledger = None
             self._readings.forget(row.job)
-            self._warden.forget(row.job)
 
     def store(self, now_s: float) -> None:
         for row in self._records.rows.values():
@@ -69,8 +90,7 @@ class Ledgers:
             self._journal.add(lesson_row(f"{now_s}:{number}", now_s, outcome))
 
     def _note_events(self, row: JobRow, checkpoint_s: float | None, out_of_memory_s: float | None) -> None:
-        if checkpoint_s and checkpoint_s > self._warden.checkpointed_s.get(row.job, row.try_start_s):
-            self._warden.checkpointed_s[row.job] = checkpoint_s
+        if checkpoint_s:
             self._policy.checkpointed(row.job, checkpoint_s)
         if (
             out_of_memory_s
@@ -85,5 +105,10 @@ class Ledgers:
             if row.end_s and row.restarts and row.try_start_s > (ledger.settled_s or 0):
                 ledger = ledger.after_unseen_try(row.try_start_s, row.end_s)
             row.ledger = msgspec.json.encode(ledger).decode()
+            row.earned_s = ledger.earned_s
             row.slowdown, row.predicted_slowdown = ledger.slowdown, ledger.predicted_slowdown
             self._journal.add(row)
+
+
+def _jobs_in(sample: Sample) -> set[int]:
+    return {use.job for gpu in sample.gpus for use in gpu.uses}

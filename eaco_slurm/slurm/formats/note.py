@@ -17,6 +17,7 @@ _WORD = re.compile(rf"(?:^| ){PREFIX}(\S*)")
 class Step(StrEnum):
     NONE = ""
     LEASE = "lease"
+    RAISE = "raise"
     PIN = "pin"
     PAUSE = "pause"
     RESTART = "restart"
@@ -29,17 +30,24 @@ class Note:
     until_s: int = 0  # when this step is to be undone
     begin_s: int = 0  # the owner's own --begin
     placed_ms: int = 0  # orders jobs that start in the same second
-    restarts: int = 0  # Slurm's count when the job was pinned
+    restarts: int = 0  # Slurm's count when the note was written
     own_limit_min: int = 0  # the time limit before EaCO stretched it…
     stretched_min: int = 0  # …to this
     boosted: int = 0  # 1 if its priority was raised, which wipes `nice`
-    nice: int = 0
+    nice: int = 0  # its owner's, while it is boosted or has a credit
+    credit: int = 0  # points taken off its nice, for age that it has lost
+    queued_s: int = 0  # since when it has queued, which Slurm forgets
+    left_until_s: int = 0  # it is not pinned before then
+    would_wait: int = 0  # 1 if there were no free GPUs for it when it was pinned
+    asked_s: int = 0  # when it was asked for a checkpoint that it has not confirmed yet…
+    why: str = ""  # …and the code of the reason
+    ignores_signal: int = 0  # 1 once it has left such a request unanswered
     limited: int = 0  # 1 if its shards count towards a GPU limit
     was: Mapping[str, str] = field(default_factory=dict)  # the `scontrol update` that restores its request
 
     def written_into(self, comment: str) -> str:
         """`comment` with this note in place of any other."""
-        values = {name: getattr(self, name) for name in ("step", *_NUMBERS) if getattr(self, name)}
+        values = {name: getattr(self, name) for name in ("step", "why", *_NUMBERS) if getattr(self, name)}
         values |= {f"was.{key}": value for key, value in self.was.items()}
         rest = _WORD.sub("", comment).strip(" ")
         return f"{rest} {PREFIX}{urlencode(values, safe='/:,')}".lstrip(" ") if values else rest
@@ -57,4 +65,4 @@ def find(comment: str) -> Note:
     step = next((step for step in Step if step == values.get("step")), Step.NONE)
     numbers = {name: int(values[name]) for name in _NUMBERS if re.fullmatch(r"-?[0-9]{1,18}", values.get(name, ""))}
     was = {key.removeprefix("was."): value for key, value in values.items() if key.startswith("was.")}
-    return Note(step, was=was, **numbers)
+    return Note(step, why=values.get("why", ""), was=was, **numbers)

@@ -43,7 +43,7 @@ def read() -> list[dict[str, str]] | None:
     if not can_read():
         return None
     records = _load()
-    # The older class lacks the deadline. This load comes second, so it can only miss a job that Slurm has forgotten.
+    # The older class lacks some fields. This load comes second, so it can only miss a job that Slurm has forgotten.
     jobs = {job.id: job for job in pyslurm.Jobs.load().values()}
     users = {uid: user_name(uid) for uid in {record["user_id"] for record in records}}
     known = (record for record in records if record["job_id"] in jobs)
@@ -75,6 +75,8 @@ def _row(record: Mapping[str, Any], job: Any, user: str) -> dict[str, str]:
         "EligibleTime": _number(record["eligible_time"]),
         "StartTime": _number(record["start_time"]),
         "EndTime": "" if has_no_end else _number(record["end_time"]),
+        "AccrueTime": _number(job.accrue_time),
+        "HetJobID": _number(job.heterogeneous_id),
         "Deadline": _number(job.deadline),
         "TimeLimit": _limit(record["time_limit"]),
         "Requeue": str(int(record["requeue"])),

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
+from eaco_slurm.core.model import Site
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
 from eaco_slurm.slurm.formats.hostlists import hosts
@@ -61,10 +62,10 @@ class Config:
     version: tuple[int, ...]
     per_gpu: PerGpu
     has_accounting: bool
-    preempts: bool
     truncates_logs: bool
     takes_markers: bool  # whether sbatch accepts one in --extra
     partitions: dict[str, Partition]
+    site: Site = field(default_factory=Site)
 
 
 def read_config() -> Config:
@@ -80,7 +81,7 @@ def read_config() -> Config:
         takes_markers=extra_is_free,
         per_gpu=per_gpu,
         has_accounting="slurmdbd" in values.get("AccountingStorageType", ""),
-        preempts=values.get("PreemptType", "") not in ("", "preempt/none"),
+        site=_site(values),
         truncates_logs=values.get("JobFileAppend", "0") in ("0", "No"),
         partitions={partition.name: partition for partition in partitions},
     )
@@ -130,6 +131,17 @@ def parse_node(
         ram_mib=int(ram),
         free_ram_mib=int(ram) - int(used_ram),
         features=frozenset(commands.unless_unset(features).split(",")),
+    )
+
+
+def _site(values: dict[str, str]) -> Site:
+    has_ages = "multifactor" in values.get("PriorityType", "")
+    return Site(
+        backfills="builtin" not in values.get("SchedulerType", ""),
+        preempts=values.get("PreemptType", "") not in ("", "preempt/none"),
+        age_weight=int(values.get("PriorityWeightAge") or 0) if has_ages else 0,
+        max_age_s=60 * (commands.minutes(values.get("PriorityMaxAge", "")) or commands.YEAR_MIN),
+        calc_period_s=60 * (commands.minutes(values.get("PriorityCalcPeriod", "")) or 0),
     )
 
 

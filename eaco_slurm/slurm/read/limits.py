@@ -7,23 +7,17 @@ daemon must apply them itself. Where a QOS would override an association's limit
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
 
+from eaco_slurm.core.model import GpuLimit
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.read.cluster import Config
 
 
-class Pool(NamedTuple):
-    """A number of GPUs that some jobs may hold together."""
-
-    name: str
-    gpus: int
-
-
 @dataclass(frozen=True, slots=True)
 class JobLimits:
-    pools: tuple[Pool, ...] = ()
+    pools: tuple[GpuLimit, ...] = ()
     gpus_per_job: int | None = None
     gpus_per_node: int | None = None
     wall_min: int | None = None
@@ -73,8 +67,16 @@ class Limits:
                 yield f"{owner}QOS {qos}", name, value
 
 
-def read() -> Limits:
-    return Limits(commands.text(commands.run("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos")))
+def read(config: Config) -> Limits:
+    # Without a slurmdbd there are no limits, and asking for them crashes slurmctld 23.11 and 24.05.
+    if not config.has_accounting:
+        return _parse("")
+    return _parse(commands.text(commands.run("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos")))
+
+
+@lru_cache(maxsize=1)  # the same object spares the daemon from translating every job again
+def _parse(shown: str) -> Limits:
+    return Limits(shown)
 
 
 def _name(value: str) -> str:
@@ -92,7 +94,7 @@ def _combine(levels: list[tuple[str, str, str]]) -> JobLimits:
     walls = (int(value) for _, name, value in levels if name == "MaxWallPJ" and value.isdigit())
     return JobLimits(
         pools=tuple(
-            Pool(scope, most) for scope, name, most in on_gpus if name in ("GrpTRES", "MaxTRESPU", "MaxTRESPA")
+            GpuLimit(scope, most) for scope, name, most in on_gpus if name in ("GrpTRES", "MaxTRESPU", "MaxTRESPA")
         ),
         gpus_per_job=min((most for _, name, most in on_gpus if name == "MaxTRESPJ"), default=None),
         gpus_per_node=min((most for _, name, most in on_gpus if name == "MaxTRESPN"), default=None),

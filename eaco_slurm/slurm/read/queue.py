@@ -14,7 +14,8 @@ from eaco_slurm.slurm.pyslurm import native
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "UserName", "Account", "QOS", "Partition", "Name", "State", "Reason"),
     *("PriorityLong", "Nice", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit", "Deadline"),
-    *("Dependency", "RestartCnt", "Requeue", "BatchFlag", "admin_comment", "NumNodes", "NodeList", "tres-alloc"),
+    *("Dependency", "RestartCnt", "Requeue", "BatchFlag", "admin_comment", "NumNodes", "NodeList"),
+    *("AccrueTime", "HetJobID", "tres-alloc"),
     *("tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket", "ReqNodes", "ExcNodes", "Feature"),
     "Reservation",
 )
@@ -25,7 +26,7 @@ def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
     """Every job that concerns GPUs, lately ended ones too; or just `ids`. In the order of their raw ids."""
     # pyslurm would load the whole queue to show a few jobs faithfully.
     if not ids and (rows := native.call("read")) is not None and not _has_wide_states():
-        return _jobs(([row[field] for field in _FIELDS], _tasks(row["ArrayTaskID"])) for row in rows)
+        return _jobs(([row[field] for field in _FIELDS], array_tasks(row["ArrayTaskID"])) for row in rows)
     command = ["squeue", "--all", "--local", "--states=all", "--noconvert"]
     command += [f"--jobs={','.join(ids)}"] if ids else []
     # Without --array, squeue folds a pinned task into its array's line.
@@ -56,7 +57,7 @@ def _with_last_tasks(jobs: list[QueuedJob], command: Sequence[str]) -> list[Queu
 
     def completed(job: QueuedJob) -> QueuedJob:
         task = following.get(job.raw_id)
-        if task and (job.array_id, task) not in seen and task in _tasks(folded.get(job.raw_id, "")):
+        if task and (job.array_id, task) not in seen and task in array_tasks(folded.get(job.raw_id, "")):
             return job.only([*job.tasks, task])
         return job
 
@@ -68,7 +69,7 @@ def _next_in_step(tasks: Sequence[int]) -> int | None:
     return tasks[-1] + steps.pop() if len(tasks) >= 5 and len(steps) == 1 and 1 not in steps else None
 
 
-def _tasks(listing: str) -> list[int]:
+def array_tasks(listing: str) -> list[int]:
     """Reads `1,3-5%2` and `0-40:4`."""
     spans = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", listing.partition("%")[0])
     return [task for first, last, step in spans for task in range(int(first), int(last or first) + 1, int(step or 1))]
@@ -115,6 +116,8 @@ def _job(values: str, tasks: tuple[int, ...]) -> QueuedJob:
         asked=asked,
         gpus=len(slots) * node_count or _gpus(asked, node_count),
         pinned_slots=slots,
+        accrue_s=epoch_s(row["AccrueTime"]),
+        het_id=int(row["HetJobID"]) if row["HetJobID"].isdigit() else None,
     )
 
 

@@ -1,0 +1,104 @@
+"""Keeps a lease on the jobs that must not start yet, ends every other, and gives back the age that they cost."""
+
+from collections.abc import Container, Iterator
+
+from eaco_slurm.core.actions import Action, CreditAge, EndLease, Lease
+from eaco_slurm.core.model import Snapshot
+from eaco_slurm.core.place.age import points_lost, slurm_order
+from eaco_slurm.core.place.eligibility import Entry, Line, obstacle
+from eaco_slurm.core.reasons import Code, Reason
+
+MAX_STANDBY = 16  # jobs about to be free to start, whose leases are renewed meanwhile
+ABOUT_TO_START = Reason(Code.NOT_DUE, "its wait is about to end, and it must be placed before Slurm starts it")
+FREE_TO_START = Reason(Code.FULL, "it queues as submitted")
+
+
+class Updates:
+    """The actions of one cycle, within the rate at which slurmctld may be asked for changes."""
+
+    def __init__(self, left: float) -> None:
+        self.actions: list[Action] = []
+        self._left = left
+
+    def can_afford(self, updates: float) -> bool:
+        return self._left >= updates
+
+    def add(self, action: Action) -> None:
+        self._left -= action.updates
+        self.actions.append(action)
+
+
+class Leases:
+    """For one cycle."""
+
+    def __init__(self, snapshot: Snapshot, updates: Updates, lease_s: float) -> None:
+        self.new: set[Entry] = set()  # jobs whose lease the snapshot does not show yet
+        self._snapshot, self._now_s, self._updates, self._lease_s = snapshot, snapshot.now_s, updates, lease_s
+
+    def keep(self, entry: Entry, reason: Reason, tasks: tuple[int, ...] = (), spare_updates: float = 0) -> bool:
+        """Whether the job is sure not to start for a while. `spare_updates` are left for other work."""
+        waiting, job, now_s = entry.waiting, entry.waiting.job, self._now_s
+        if max(waiting.leased_until, waiting.begin_at) - now_s > self._lease_s / 2:
+            return True
+        if job.deadline_s and now_s + 2 * self._lease_s + (job.time_limit_s or 60) > job.deadline_s:
+            return False  # Slurm would cancel it
+        if not self._updates.can_afford(Lease.updates + spare_updates):
+            return False
+        if waiting.leased_until <= now_s:
+            self.new.add(entry)
+        has_queued = waiting.depends_on is None and waiting.begin_at <= now_s
+        self._updates.add(Lease(job.id, reason, tasks, waiting.queued_at if has_queued else 0))
+        return True
+
+    def end(self, entry: Entry, tasks: tuple[int, ...] = ()) -> None:
+        if entry.waiting.leased_until > self._now_s and self._updates.can_afford(EndLease.updates):
+            self._updates.add(EndLease(entry.waiting.job.id, FREE_TO_START, tasks))
+
+    def stand_by(self, line: Line, held: Container[Entry]) -> None:
+        """Slurm starts a job the moment that its wait ends, so it needs its lease before then."""
+        if not line.upcoming:
+            return
+        queued = {one.job.sweep or one.job.id for one in self._snapshot.waiting if len(one.tasks) <= 1}
+        running = {one.job.sweep or one.job.id for one in self._snapshot.running}
+        soon = []
+        for entry in line.upcoming:
+            waiting, parents = entry.waiting, entry.waiting.depends_on or frozenset()
+            is_near = waiting.begin_at - self._now_s <= self._lease_s / 2 and parents.isdisjoint(queued)
+            may_be_pinned = waiting.wants_pin and not obstacle(waiting, self._snapshot)
+            if is_near and may_be_pinned and not waiting.held_back and entry not in held:
+                soon.append(entry)
+        # Those whose parents have just ended go first.
+        soon.sort(key=lambda entry: not running.isdisjoint(entry.waiting.depends_on or ()))
+        for entry in soon[:MAX_STANDBY]:
+            self.keep(entry, ABOUT_TO_START)
+
+    def credit_age(self, ready: list[Entry], busy: Container[str]) -> None:
+        """Wherever Slurm has a job behind one that it should be ahead of."""
+        for index, entry in self._passed(ready):
+            waiting, age = entry.waiting, entry.waiting.lost_age
+            if age is None or waiting.leased_until > self._now_s or waiting.job.id in busy:
+                continue
+            fair_priority = -entry.order[1]
+            points = max(fair_priority - waiting.rank.priority + age.credit, 0)
+            # Between equal priorities Slurm goes by the time of submission, which a requeue resets. One point more
+            # mends that, unless it would take the job past an equal one that queued before it.
+            if not (index and ready[index - 1].order[:2] == entry.order[:2]):
+                points += 1
+            if points != age.credit and self._updates.can_afford(CreditAge.updates):
+                reason = Reason(Code.LOST_AGE, f"it gets {points} points of priority, to keep its place in the queue")
+                self._updates.add(CreditAge(waiting.job.id, reason, points))
+
+    def _passed(self, ready: list[Entry]) -> Iterator[tuple[int, Entry]]:
+        """The jobs that have lost age and been passed for it, and those whose credit has grown too large."""
+        first = next((index for index, entry in enumerate(ready) if entry.waiting.lost_age), len(ready))
+        best_behind = None
+        for index in reversed(range(first, len(ready))):
+            waiting = ready[index].waiting
+            order = slurm_order(waiting)
+            is_passed = best_behind is not None and best_behind < order
+            # Slurm's age stops growing at its maximum, and then the credit must shrink.
+            spare = waiting.lost_age.credit - 1 if waiting.lost_age else 0
+            if is_passed or (spare and spare > 1.1 * points_lost(waiting, self._snapshot.site, self._now_s)):
+                yield index, ready[index]
+            if not is_passed:
+                best_behind = order

@@ -1,0 +1,64 @@
+"""Why the policy does what it does: a code for programs, and a sentence for the job's owner."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class Code(StrEnum):
+    """Codes are stored with decisions and in notes, so none is ever renamed. docs/api.md lists them."""
+
+    # It is placed
+    JOINS = auto()
+    NO_GAIN = auto()
+    BACKFILL = auto()
+    # It is no guest, or a GPU takes none
+    SHARING_OFF = auto()
+    EXCLUSIVE = auto()
+    NOT_RESTARTABLE = auto()
+    UNMEASURED = auto()
+    RESTARTS_SPENT = auto()
+    OTHER_GROUP = auto()
+    NO_SHARDS = auto()
+    UNSETTLED = auto()
+    BUSY = auto()
+    MEMORY = auto()
+    FAILED_BEFORE = auto()
+    BUDGET = auto()
+    DEADLINE = auto()
+    PROMISED = auto()
+    # It waits
+    FULL = auto()
+    SWEEP = auto()
+    GPU_LIMIT = auto()
+    NOT_DUE = auto()
+    RATE = auto()
+    LOST_AGE = auto()
+    # It is left to Slurm
+    UNPINNABLE = auto()
+    HELD = auto()
+    RELEASED = auto()
+    REFUSED = auto()
+    # It is guarded or moved
+    TRIAL = auto()
+    HOST_SLACK = auto()
+    OWN_SLACK = auto()
+    HOST_RECOVERED = auto()
+    OUT_OF_MEMORY = auto()
+    SAVES_ENERGY = auto()
+    NO_CHECKPOINT = auto()
+    OTHERS_WAIT = auto()
+    TIME_LOST = auto()
+    # A step is undone
+    PIN_BROKEN = auto()
+    EXPIRED = auto()
+    REQUEUED = auto()
+    RESTARTED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    code: Code
+    sentence: str
+
+    def __str__(self) -> str:
+        return self.sentence

@@ -1,0 +1,56 @@
+"""What must hold of the policy's state and of its actions after every decision. The tests check it in each cycle."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from eaco_slurm.core import lifecycle
+from eaco_slurm.core.actions import Action, Pause, Place
+from eaco_slurm.core.model import Phase, Snapshot
+from eaco_slurm.core.state.tracker import Tracker
+
+
+def violations(tracker: Tracker, snapshot: Snapshot, actions: Sequence[Action]) -> list[str]:
+    return [*_of_state(tracker, snapshot), *_of_actions(tracker, snapshot, actions)]
+
+
+def _of_state(tracker: Tracker, snapshot: Snapshot) -> Iterator[str]:
+    listed = {running.job.id: set(running.gpus) for running in snapshot.running}
+    if listed != {job_id: set(tracked.gpus) for job_id, tracked in tracker.running.items()}:
+        yield "the running jobs are not those of the snapshot"
+    occupancy = tracker.occupancy
+    placed = {tracked.job.id for node in occupancy.nodes_in_use() for tracked in occupancy.jobs_on(node.name)}
+    for some in (placed, tracker.guests, tracker.slowed, tracker.on_request, tracker.limited):
+        for job_id in set(some) - listed.keys():
+            yield f"job {job_id} is kept as running, and is not"
+    for job_id, tracked in tracker.running.items():
+        if tracked.ledger.start_s is None:
+            yield f"job {job_id} runs outside any try"
+        if any(tracked not in other.neighbours for other in tracked.neighbours):
+            yield f"job {job_id} is not its neighbour's neighbour"
+        if tracked.hosts and job_id not in tracker.guests:
+            yield f"job {job_id} has a host and is not guarded"
+        if tracked.ledger.earning != (job_id in tracker.earning):
+            yield f"job {job_id} earns slack unwatched"
+
+
+def _of_actions(tracker: Tracker, snapshot: Snapshot, actions: Sequence[Action]) -> Iterator[str]:
+    phases = _phases(snapshot)
+    for action in actions:
+        phase = phases.get(action.job)
+        if phase is None or not lifecycle.allows(phase, type(action)):
+            yield f"job {action.job} is {phase}, which allows no {type(action).__name__}"
+        if isinstance(action, Pause) and not tracker.jobs[action.job].hosts:
+            yield f"job {action.job} is paused, and is nobody's guest"
+        if isinstance(action, Place):
+            phases[action.job] = Phase.PINNED
+    for job_id, places in Counter(action.job for action in actions if isinstance(action, Place)).items():
+        if places > 1:
+            yield f"job {job_id} is placed {places} times"
+
+
+def _phases(snapshot: Snapshot) -> dict[str, Phase]:
+    phases = {running.job.id: running.phase for running in snapshot.running}
+    phases |= {stage.job: stage.phase for stage in snapshot.stages}
+    for waiting in snapshot.waiting:
+        phases |= dict.fromkeys((waiting.job.id, *map(waiting.task_id, waiting.tasks)), waiting.phase)
+    return phases

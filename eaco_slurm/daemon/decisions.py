@@ -1,0 +1,94 @@
+"""Puts each decision on record with its reason, for `eaco explain`."""
+
+import json
+import logging
+from collections.abc import Callable, Container, Iterable
+from dataclasses import asdict
+
+from eaco_slurm.core import actions
+from eaco_slurm.core.actions import Action, Refusal
+from eaco_slurm.core.model import Gpu
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.daemon.executor import Done
+from eaco_slurm.history.journal import Journal
+from eaco_slurm.history.tables import DecisionRow
+from eaco_slurm.slurm.job import QueuedJob
+
+# Each action's name on record, and its verb. Those without a name are routine, and recorded only when they fail.
+_WORDS: dict[type[Action], tuple[str, str]] = {
+    actions.Place: ("pin", "pin"),
+    actions.Raise: ("raise", "raise"),
+    actions.Lease: ("", "defer"),
+    actions.EndLease: ("", "let go of"),
+    actions.CreditAge: ("credit", "keep the place of"),
+    actions.Stretch: ("stretch", "stretch the time limit of"),
+    actions.AnnounceLimit: ("", "announce the GPU limit of"),
+    actions.Pause: ("pause", "pause"),
+    actions.Resume: ("resume", "resume"),
+    actions.AskForCheckpoint: ("signal", "signal"),
+    actions.Stay: ("stay", "keep"),
+    actions.Restart: ("restart", "restart"),
+    actions.HandBack: ("unpin", "unpin"),
+    actions.Wait: ("wait", ""),
+    actions.Queue: ("queue", ""),
+    actions.Leave: ("leave", ""),
+}
+log = logging.getLogger(__name__)
+
+
+class DecisionLog:
+    def __init__(self, journal: Journal, clock: Callable[[], float]) -> None:
+        self._journal, self._clock = journal, clock
+        self._failures: dict[int, Reason] = {}  # the last of each job, by raw id
+        self._last_s = 0.0
+
+    def add(self, done: Done) -> None:
+        job, action, (name, verb) = done.job, done.action, _WORDS[type(done.action)]
+        if done.error:
+            reason = Reason(Code.REFUSED, f"cannot {verb} it: {done.error}")
+            if self._failures.get(job.raw_id) != reason:
+                self._failures[job.raw_id] = reason
+                self.record(job, "fail", reason)
+            return
+        self._failures.pop(job.raw_id, None)
+        if isinstance(action, actions.AskForCheckpoint):
+            self.record(job, name, Reason(action.reason.code, f"it is asked for a checkpoint: {action.reason}"))
+        elif isinstance(action, actions.HandBack) and job.is_running:
+            self.record(job, "resume", action.reason)
+        elif name and action.reason.code is not Code.RESTARTED:  # the restart itself is on record
+            self.record(job, name, action.reason, **grounds(action))
+
+    def record(self, job: QueuedJob, name: str, reason: Reason, **detail: object) -> None:
+        # An array's record is filed under the array, since its tasks keep leaving it.
+        job_id = str(job.array_id) if len(job.tasks) > 1 else job.id
+        log.info("job %s: %s: %s", job_id, name, reason)
+        self._last_s = max(self._clock(), self._last_s + 1e-6)  # the time is a part of the row's key
+        row = DecisionRow(job=job_id, time_s=self._last_s, action=name, user=job.user, reason=reason.sentence)
+        row.detail = json.dumps({"code": reason.code, **detail})
+        self._journal.add(row)
+
+    def keep_only(self, raw_ids: Container[int]) -> None:
+        self._failures = {raw_id: reason for raw_id, reason in self._failures.items() if raw_id in raw_ids}
+
+
+def grounds(action: Action) -> dict[str, object]:
+    """What is put on record with the action, beside its reason."""
+    if isinstance(action, actions.Place):
+        return {
+            "gpus": _names(action.gpus),
+            "hosts": action.hosts,
+            "slowdown": action.slowdown,
+            "refused": _describe(action.refused),
+            "forecast": action.forecast and asdict(action.forecast),
+        }
+    if isinstance(action, actions.Queue):
+        return {"refused": _describe(action.refused)}
+    return {"refused": []} if isinstance(action, actions.Wait) else {}
+
+
+def _describe(refused: Iterable[Refusal]) -> list[dict[str, object]]:
+    return [{"gpus": _names(one.gpus), "reason": one.reason.sentence, "code": one.reason.code} for one in refused]
+
+
+def _names(gpus: Iterable[Gpu]) -> list[str]:
+    return [f"{gpu.node}:{gpu.slot}" for gpu in gpus]

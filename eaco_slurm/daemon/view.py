@@ -1,0 +1,73 @@
+"""The cluster as one cycle saw it: Slurm's word and the agents'. It never changes, so the routes can read it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from eaco_slurm.api.samples import GpuSample, Sample
+from eaco_slurm.core.model import Gpu
+from eaco_slurm.history.tables import GpuRow, JobRow
+from eaco_slurm.slurm.gateway import SlurmState
+from eaco_slurm.slurm.nodes import Health
+from eaco_slurm.slurm.snapshot import Holder
+
+INTRUDER = "a job that Slurm did not put there uses it"
+
+
+class View:
+    def __init__(
+        self,
+        state: SlurmState,
+        holders: Mapping[str, Holder],
+        latest: Mapping[str, Sample],
+        rows: Mapping[int, JobRow],
+        stale_s: float,
+    ) -> None:
+        """`latest` is each node's last sample, and `rows` are the jobs on record, by raw id."""
+        self.state, self.holders = state, dict(holders)
+        self.residents: dict[Gpu, list[Holder]] = defaultdict(list)  # hosts first
+        for holder in sorted(holders.values(), key=lambda one: (one.running.start_s, one.running.placed_at)):
+            for gpu in holder.running.gpus:
+                self.residents[gpu].append(holder)
+        self._readings: dict[Gpu, GpuSample] = {}
+        self._troubles: dict[Gpu, str] = {}
+        for name, sample in latest.items():
+            for reading in sample.gpus if state.now_s - sample.time_s <= stale_s else ():
+                gpu = Gpu(name, reading.slot)
+                self._readings[gpu] = reading
+                if trouble := reading.trouble or self._intruder(gpu, reading, sample.time_s, rows):
+                    self._troubles[gpu] = trouble
+
+    def reading(self, gpu: Gpu) -> GpuSample | None:
+        """The GPU's latest sample, if that is fresh."""
+        return self._readings.get(gpu)
+
+    def trouble(self, gpu: Gpu) -> str | None:
+        """Why no job should be placed on the GPU."""
+        return self._troubles.get(gpu)
+
+    def health(self, gpu_rows: Iterable[GpuRow]) -> dict[str, Health]:
+        # A slot's GPU is the one that was last heard of there, so one that was replaced counts no longer.
+        rows = {(row.node, row.slot): row for row in sorted(gpu_rows, key=lambda row: row.time_s)}
+        health = {}
+        for name, node in self.state.nodes.items():
+            slots = range(node.gpu_count)
+            sizes_mib = (row.memory_mib for slot in slots if (row := rows.get((name, slot))) and row.memory_mib)
+            health[name] = Health(
+                memory_mib=min(sizes_mib, default=None),
+                fresh=frozenset(slot for slot in slots if (name, slot) in self._readings),
+                troubled=frozenset(slot for slot in slots if (name, slot) in self._troubles),
+            )
+        return health
+
+    def _intruder(self, gpu: Gpu, reading: GpuSample, sampled_at: float, rows: Mapping[int, JobRow]) -> str | None:
+        expected = {holder.job.raw_id for holder in self.residents.get(gpu, ())}
+        for use in reading.uses:
+            if use.job in expected:
+                continue
+            # A job that has only just ended, or started after the last look at Slurm, is no intruder.
+            row = rows.get(use.job)
+            if row is None and sampled_at < self.state.now_s:
+                return INTRUDER
+            if row and row.try_end_s is None and row.try_start_s < sampled_at and row.job in self.holders:
+                return INTRUDER
+        return None

@@ -1,0 +1,174 @@
+"""Every change that EaCO makes to a job, but for the pin itself.
+
+Each writes the job's note no later than the change, so whoever finds the job halfway can undo it.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.formats.note import Note, Step
+from eaco_slurm.slurm.gateway import Slurm
+from eaco_slurm.slurm.job import FAR_S, QueuedJob
+
+
+def lease(slurm: Slurm, job: QueuedJob, until_s: int, queued_s: int = 0) -> None:
+    """Keep a waiting job from starting before `until_s`."""
+    note = replace(queue_note(job, queued_s), step=Step.LEASE, until_s=until_s, begin_s=job.begin_s)
+    if job.note.step is Step.RELEASED:
+        note = replace(note, left_until_s=until_s + FAR_S)
+    write(slurm, job, note, {"StartTime": at(until_s)})
+
+
+def end_lease(slurm: Slurm, job: QueuedJob) -> None:
+    write(slurm, job, queue_note(job), {"StartTime": _own_start(job)})
+
+
+def credit_age(slurm: Slurm, job: QueuedJob, points: int) -> None:
+    """By its nice, since Slurm would add no further age to a priority that was set."""
+    note = replace(job.note, credit=points, nice=job.own_nice, restarts=job.restarts)
+    write(slurm, job, note, {"Nice": str(job.own_nice - points)})
+
+
+def raise_priority(slurm: Slurm, job: QueuedJob, priority: int, until_s: int) -> None:
+    note = replace(queue_note(job), step=Step.RAISE, until_s=until_s, restarts=job.restarts)
+    write(slurm, job, replace(note, boosted=1, nice=job.own_nice), {"Priority": str(priority)})
+
+
+def hand_back(slurm: Slurm, job: QueuedJob, lease_until_s: int = 0, left_until_s: int = 0) -> None:
+    """Give a waiting job its own request, time limit, priority and start time back, or else a lease.
+
+    A job that has started cannot change, so it only goes on running if it was paused.
+    """
+    if job.is_running:
+        resume(slurm, job)
+        return
+    # A job keeps its place through a restart, but not through a requeue by its owner or by Slurm.
+    keeps_place = job.note.step is Step.RESTART or not job.was_requeued
+    then = Note(left_until_s=left_until_s)
+    if keeps_place and job.note.queued_s:
+        then = replace(then, queued_s=job.note.queued_s, restarts=job.restarts)
+    if lease_until_s:
+        then = replace(then, step=Step.LEASE, until_s=lease_until_s)
+    restore(slurm, job, then)
+
+
+def unpin_if_requeued(slurm: Slurm, raw_id: int) -> None:
+    """For EpilogSlurmctld, during which the job is still completing."""
+    for job in slurm.jobs([str(raw_id)]):
+        if job.raw_id == raw_id and job.was_requeued and not job.is_running:
+            note = job.note
+            restarting = Note(Step.RESTART, note.until_s, queued_s=note.queued_s, restarts=job.restarts)
+            restore(slurm, job, restarting if note.step is Step.RESTART else Note())
+
+
+def restore(slurm: Slurm, job: QueuedJob, then: Note) -> None:
+    """Undo all that the note of a waiting job records, and leave the note `then`. A lease in it is applied."""
+    note = job.note
+    change = dict(note.was)
+    if job.own_limit_min != job.limit_min:
+        if job.is_leaving:  # Slurm refuses a new limit while it preempts a job, so the note must stay for a second go
+            then = note
+        else:
+            change["TimeLimit"] = str(job.own_limit_min)
+    if note.boosted and not any(now.is_held for now in reread(slurm, job)):
+        slurm.release(job.address)  # a hold's own release resets the priority too
+    if note.boosted or job.credit:
+        change["Nice"] = str(job.own_nice)
+    if then.step is Step.LEASE:
+        change["StartTime"] = at(then.until_s)
+    elif note.step is Step.RESTART and not job.is_leaving:
+        change["StartTime"] = "now"  # in place of the two minutes for which Slurm defers a requeued job
+    elif job.is_deferred_by_eaco:
+        change["StartTime"] = _own_start(job)
+    if note.was and then != note:
+        write(slurm, job, note, change)  # Slurm writes the note before it checks the rest, so that goes last
+        change = {}
+    write(slurm, job, then, change)
+
+
+def stretch(slurm: Slurm, job: QueuedJob, limit_min: int) -> None:
+    for now in reread(slurm, job):  # it may have been pinned since this cycle's look at Slurm
+        note = replace(now.note, own_limit_min=now.own_limit_min or 0, stretched_min=limit_min)
+        write(slurm, now, note, {"TimeLimit": str(limit_min)})
+
+
+def announce_limit(slurm: Slurm, job: QueuedJob) -> None:
+    """job_submit.lua sees every update, and remembers the owner of a note with this key."""
+    write(slurm, job, replace(job.note, limited=1), {})
+
+
+def pause(slurm: Slurm, job: QueuedJob, until_s: int) -> None:
+    """By signal, because `scontrol suspend` would give the job's cores away."""
+    write(slurm, job, replace(job.note, step=Step.PAUSE, until_s=until_s), {})
+    signal_all(slurm, job, "STOP")
+
+
+def resume(slurm: Slurm, job: QueuedJob) -> None:
+    if job.state == "STOPPED" or job.note.step is Step.PAUSE:
+        signal_all(slurm, job, "CONT")
+    if job.pinned_slots:
+        note = replace(job.note, step=Step.PIN)
+    else:  # a raised priority would survive a requeue, so that stays on record
+        note = Note(boosted=job.note.boosted, nice=job.note.nice, credit=job.note.credit, restarts=job.note.restarts)
+    write(slurm, job, note, {})
+
+
+def ask_for_checkpoint(slurm: Slurm, job: QueuedJob, now_s: int, why: str) -> None:
+    """As sbatch's --signal: to the job's steps, or after `B:` to its batch shell."""
+    if job.is_paused:
+        signal_all(slurm, job, "CONT")
+    write(slurm, job, replace(job.note, step=Step.PIN, asked_s=now_s, why=why), {})
+    shell, _, name = (job.marker.checkpoint_signal if job.marker else "").rpartition(":")
+    slurm.signal(job.id, name, "batch" if shell else "steps")
+
+
+def stay(slurm: Slurm, job: QueuedJob, ignores_signal: bool) -> None:
+    write(slurm, job, replace(job.note, asked_s=0, why="", ignores_signal=int(ignores_signal)), {})
+
+
+def restart(slurm: Slurm, job: QueuedJob, until_s: int) -> None:
+    """Requeue the job. Once it waits again, `hand_back` lets it start at once."""
+    note = replace(job.note, step=Step.RESTART, until_s=until_s, asked_s=0, why="")
+    if job.has_ended:  # Slurm lets nobody write its note until it waits again
+        slurm.requeue(job.id, even_if_ended=True)
+        with suppress(SlurmError):  # without the note it is rerun all the same, at worst after Slurm's two minutes
+            write(slurm, job, note, {})
+    else:
+        write(slurm, job, note, {})
+        slurm.requeue(job.id)
+
+
+def signal_all(slurm: Slurm, job: QueuedJob, name: str) -> None:
+    """Each of these calls misses a part of the job: the first the batch script, the second its steps' tasks."""
+    slurm.signal(job.id, name, "steps")
+    slurm.signal(job.id, name, "full")
+
+
+def queue_note(job: QueuedJob, queued_s: int = 0) -> Note:
+    """What a waiting job's note keeps from step to step."""
+    note = Note(left_until_s=job.note.left_until_s)
+    if queued_s := job.note.queued_s or queued_s:
+        note = replace(note, queued_s=queued_s, restarts=job.restarts)
+    if job.credit:
+        note = replace(note, credit=job.credit, nice=job.own_nice, restarts=job.restarts)
+    return note
+
+
+def reread(slurm: Slurm, job: QueuedJob) -> list[QueuedJob]:
+    """The job as it is now, if Slurm still has it."""
+    return [now for now in slurm.jobs([job.id]) if now.id == job.id]
+
+
+def write(slurm: Slurm, job: QueuedJob, note: Note, change: Mapping[str, str]) -> None:
+    # AdminComment comes with every update: it tells job_submit.lua that an administrator is calling.
+    slurm.update(job.address, {"AdminComment": note.written_into(job.comment), **change})
+
+
+def at(time_s: int) -> str:
+    return f"uts{time_s}"
+
+
+def _own_start(job: QueuedJob) -> str:
+    return at(job.note.begin_s) if job.note.begin_s else "now"

@@ -1,0 +1,87 @@
+"""The real Slurm. A look takes a number of calls that does not grow with the queue."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from eaco_slurm.slurm import control
+from eaco_slurm.slurm.gateway import Receivers, SlurmState
+from eaco_slurm.slurm.job import QueuedJob
+from eaco_slurm.slurm.read import accounting, cluster, details, limits, queue
+from eaco_slurm.slurm.read.accounting import AccountedJob
+from eaco_slurm.slurm.read.details import Details
+
+T = TypeVar("T")
+MAX_DETAILS = 500  # jobs that one call asks about
+QUIET_AGE_S = 60  # of the configuration and the limits, while no job waits
+DUTY = 20  # while jobs wait, those are read again after this many times as long as reading them took
+
+
+class _Aging(Generic[T]):
+    def __init__(self) -> None:
+        self._value: T | None = None
+        self._read_at = self._took_s = 0.0
+
+    def get(self, read: Callable[[], T], urgent: bool) -> T:
+        started_at = time.monotonic()
+        if self._value is None or started_at - self._read_at > (DUTY * self._took_s if urgent else QUIET_AGE_S):
+            self._value = read()
+            self._read_at, self._took_s = started_at, min(time.monotonic() - started_at, QUIET_AGE_S / DUTY)
+        return self._value
+
+
+class LiveSlurm:
+    def __init__(self) -> None:
+        self._config, self._limits = _Aging[cluster.Config](), _Aging[limits.Limits]()
+        self._details: dict[int, tuple[object, Details]] = {}
+
+    def read(self, hasty: bool = False) -> SlurmState:
+        now_s, jobs = time.time(), queue.read()
+        # After the jobs, so that GPUs which Slurm has given away in between show as taken.
+        nodes = cluster.read_nodes()
+        urgent = not hasty and any(job.is_waiting for job in jobs)
+        config = self._config.get(cluster.read_config, urgent)
+        known_limits = self._limits.get(lambda: limits.read(config), urgent)
+        present = {job.raw_id for job in jobs if not job.has_ended}
+        self._details = {raw_id: known for raw_id, known in self._details.items() if raw_id in present}
+        return SlurmState(now_s, config, known_limits, jobs, nodes, cluster.read_reservations())
+
+    def jobs(self, ids: Sequence[str] = ()) -> list[QueuedJob]:
+        return queue.read(ids)
+
+    def details(self, jobs: Iterable[QueuedJob]) -> dict[int, Details]:
+        """Slurm is asked only about jobs that are new or have changed."""
+        versions = {job.raw_id: _version(job) for job in jobs}
+        missing = [raw_id for raw_id, now in versions.items() if self._details.get(raw_id, (None,))[0] != now]
+        if missing:
+            for raw_id, read in details.read(set(missing[:MAX_DETAILS])).items():
+                self._details[raw_id] = versions[raw_id], read
+        known = ((raw_id, self._details.get(raw_id)) for raw_id in versions)
+        return {raw_id: entry[1] for raw_id, entry in known if entry and entry[0] == versions[raw_id]}
+
+    def accounted(self, raw_ids: Collection[int]) -> dict[int, AccountedJob]:
+        return accounting.read(raw_ids)
+
+    def batch_script(self, raw_id: int) -> bytes:
+        return accounting.batch_script(raw_id)
+
+    def update(self, job_id: str, fields: Mapping[str, str]) -> None:
+        control.update(job_id, fields)
+
+    def release(self, job_id: str) -> None:
+        control.release(job_id)
+
+    def requeue(self, job_id: str, even_if_ended: bool = False) -> None:
+        if even_if_ended:
+            control.requeue(job_id)
+        else:
+            control.requeue_unless_ended(job_id)
+
+    def signal(self, job_id: str, name: str, to: Receivers) -> None:
+        control.signal(job_id, name, to)
+
+
+def _version(job: QueuedJob) -> object:
+    # An array's throttle shows nowhere else, so that is read again now and then.
+    epoch = time.time() // QUIET_AGE_S if len(job.tasks) > 1 else 0
+    return job.is_waiting, job.restarts, job.partition, job.node_count, job.limit_min, job.asked, epoch

@@ -1,0 +1,168 @@
+"""Turns each look at Slurm into the policy's snapshot. Only the jobs that have changed are worked on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from eaco_slurm.core.model import Phase, Running, Snapshot, Stage, Waiting
+from eaco_slurm.settings import Settings
+from eaco_slurm.slurm.gateway import Slurm, SlurmState
+from eaco_slurm.slurm.job import QueuedJob
+from eaco_slurm.slurm.nodes import Health, NodeViews
+from eaco_slurm.slurm.read.details import Details
+from eaco_slurm.slurm.request import Request
+from eaco_slurm.slurm.stages import phase_of, stage_of
+from eaco_slurm.slurm.translate import Digests, Translator
+
+T = TypeVar("T")
+_IN_QUEUE = Phase.WAITING, Phase.LEASED, Phase.LEFT
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What the policy is told beside Slurm's word."""
+
+    health: Mapping[str, Health]  # by node
+    out_of_memory: Mapping[str, float] = field(default_factory=dict)
+    why_not_sharing: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A job that holds GPUs or is pinned to them."""
+
+    job: QueuedJob
+    running: Running
+
+
+class Snapshots:
+    def __init__(self, settings: Settings, slurm: Slurm) -> None:
+        self.records: dict[str, QueuedJob] = {}  # by id, as all that follow
+        self.holders: dict[str, Holder] = {}
+        self.requests: dict[str, Request] = {}  # of the waiting jobs that can be pinned
+        self._settings, self._slurm = settings, slurm
+        self._waiting: dict[str, Waiting] = {}
+        self._in_stages: dict[str, QueuedJob] = {}
+        self._volatile: dict[str, QueuedJob] = {}  # those that can change while their record does not
+        self._by_identity: dict[int, QueuedJob] = {}
+        self._digests: Mapping[str, Digests] = {}
+        self._state: SlurmState | None = None
+        self._translator: Translator | None = None
+        self._context: object = None
+        self._nodes = NodeViews(settings.energy)
+        # The snapshot's parts. None is to be made anew.
+        self._running_part: tuple[Running, ...] | None = None
+        self._waiting_part: tuple[Waiting, ...] | None = None
+
+    def update(self, state: SlurmState, digests: Mapping[str, Digests]) -> None:
+        """`digests` are those of the plain jobs, by id."""
+        before, self._state = self._state, state
+        try:
+            reshaped = self._nodes.update(state.nodes)
+            self._update_jobs(state, before, digests, reshaped)
+        except BaseException:
+            self._state = self._context = None  # so that the next look is taken in whole
+            raise
+
+    def snapshot(self, observed: Observed, updates_left: float) -> Snapshot:
+        state, translator = self._state, self._translator
+        assert state is not None and translator is not None
+        if self._running_part is None:
+            self._running_part = tuple(holder.running for holder in self.holders.values())
+        if self._waiting_part is None:
+            self._waiting_part = tuple(self._waiting.values())
+        return Snapshot(
+            state.now_s,
+            self._nodes.described(observed.health),
+            self._running_part,
+            self._waiting_part,
+            self._stages(state) if self._in_stages else (),
+            translator.coming_reservations() if state.reservations else (),
+            state.config.site,
+            observed.out_of_memory,
+            observed.why_not_sharing,
+            updates_left,
+        )
+
+    def _stages(self, state: SlurmState) -> tuple[Stage, ...]:
+        return tuple(filter(None, (stage_of(job, state.now_s, state.nodes) for job in self._in_stages.values())))
+
+    def _update_jobs(
+        self, state: SlurmState, before: SlurmState | None, digests: Mapping[str, Digests], reshaped: bool
+    ) -> None:
+        begun = [one.start_s <= state.now_s for one in state.reservations]
+        context = state.config, state.limits, state.reservations, begun
+        changed = dict(self._volatile)
+        if reshaped or context != self._context:
+            self._context, self._translator = context, Translator(state, self._settings)
+            changed |= self.records
+        if digests != self._digests:
+            signed = (job_id for job_id, own in digests.items() if self._digests.get(job_id) != own)
+            changed |= {job_id: self.records[job_id] for job_id in signed if job_id in self.records}
+            self._digests = digests
+        if before is None or state.jobs is not before.jobs:
+            old, self._by_identity = self._by_identity, dict(zip(map(id, state.jobs), state.jobs, strict=True))
+            new = sorted(map(self._by_identity.__getitem__, self._by_identity.keys() - old.keys()), key=_raw_id)
+            changed |= {job.id: job for job in new}
+            for job in map(old.__getitem__, old.keys() - self._by_identity.keys()):
+                if changed.get(job.id, job) is job:
+                    changed.pop(job.id, None)
+                    self._forget(job.id)
+        if changed:
+            self.records |= changed
+            self._translate(list(changed.values()), state.now_s)
+
+    def _translate(self, jobs: Sequence[QueuedJob], now_s: float) -> None:
+        translator = self._translator
+        assert translator is not None
+        phases = {job.id: phase_of(job) for job in jobs}
+        in_queue = {job.id for job in jobs if phases[job.id] in _IN_QUEUE and not job.is_held and job.gpus}
+        whole = [job for job in jobs if job.is_running and not job.pinned_slots]
+        pinnable = [job for job in jobs if job.id in in_queue and job.marker and not translator.obstacle(job)]
+        wanted = whole + sorted(pinnable, key=lambda job: -job.priority)
+        details: Mapping[int, Details] = self._slurm.details(wanted) if wanted else {}
+        unread = {job.id for job in wanted if job.raw_id not in details}
+        for job in jobs:
+            phase, own = phases[job.id], details.get(job.raw_id)
+            holds_gpus = phase and (job.is_running or phase is Phase.PINNED)
+            running = translator.running(job, phase, own, self._digests.get(job.id)) if phase and holds_gpus else None
+            self._set_holder(job.id, Holder(job, running) if running else None)
+            # A job that is not read yet keeps the lease that it has, which runs out if it never is.
+            queued = translator.waiting(job, own) if job.id in in_queue and job.id not in unread else None
+            self._set_waiting(job.id, queued.waiting if queued else None)
+            _put(self.requests, job.id, queued.request if queued else None)
+            _put(self._in_stages, job.id, job if stage_of(job, now_s) else None)
+            _put(self._volatile, job.id, job if job.id in unread or (queued and len(job.tasks) > 1) else None)
+
+    def _forget(self, job_id: str) -> None:
+        self._set_holder(job_id, None)
+        self._set_waiting(job_id, None)
+        for known in (self.records, self.requests, self._in_stages, self._volatile):
+            known.pop(job_id, None)
+
+    def _set_waiting(self, job_id: str, waiting: Waiting | None) -> None:
+        if waiting != self._waiting.get(job_id):
+            _put(self._waiting, job_id, waiting)
+            self._waiting_part = None
+
+    def _set_holder(self, job_id: str, holder: Holder | None) -> None:
+        before = self.holders.get(job_id)
+        if before and holder and before.running == holder.running:
+            self.holders[job_id] = Holder(holder.job, before.running)
+            return
+        if before is holder:
+            return
+        _put(self.holders, job_id, holder)
+        self._running_part = None
+        self._nodes.move(before.running if before else None, holder.running if holder else None)
+
+
+def _raw_id(job: QueuedJob) -> int:
+    return job.raw_id
+
+
+def _put(known: dict[str, T], key: str, value: T | None) -> None:
+    if value is None:
+        known.pop(key, None)
+    else:
+        known[key] = value

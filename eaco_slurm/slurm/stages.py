@@ -1,0 +1,71 @@
+"""Derives a job's phase from Slurm's state and its note."""
+
+import math
+from collections.abc import Mapping
+
+from eaco_slurm.core.model import Phase, Stage
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.slurm.formats.note import Step
+from eaco_slurm.slurm.job import QueuedJob
+from eaco_slurm.slurm.read.cluster import GpuNode
+
+
+def phase_of(job: QueuedJob) -> Phase | None:
+    """None while Slurm cleans up after a try, and does not show yet whether another follows."""
+    note = job.note
+    if job.is_leaving:
+        return None
+    if job.has_ended:
+        return Phase.ENDED
+    if note.step is Step.RESTART:
+        return Phase.REQUEUED
+    if job.is_running:
+        if note.step is Step.PAUSE:
+            return Phase.PAUSED
+        return Phase.ASKED if note.asked_s else Phase.RUNNING
+    if job.was_requeued:
+        return Phase.REQUEUED
+    if note.was:
+        return Phase.PINNED
+    if note.step is Step.RAISE:
+        return Phase.RAISED
+    if job.is_deferred_by_eaco:
+        return Phase.LEASED
+    return Phase.LEFT if note.left_until_s or note.step is Step.RELEASED else Phase.WAITING
+
+
+def stage_of(job: QueuedJob, now_s: float, nodes: Mapping[str, GpuNode] | None = None) -> Stage | None:
+    """None unless a step of the job's is under way. With `nodes`, it also says what keeps a pin from starting."""
+    phase = phase_of(job)
+    if phase is Phase.ENDED:
+        may_be_rerun = job.state == "FAILED" and job.restartable and job.note.was
+        return Stage(job.id, phase, math.inf, changed_at=job.end_s or 0) if may_be_rerun else None
+    if phase not in (Phase.RAISED, Phase.PINNED, Phase.PAUSED, Phase.REQUEUED):
+        return None
+    is_free_to_start = not job.is_held and (phase is Phase.REQUEUED or job.begin_s <= now_s)
+    return Stage(
+        job.id,
+        phase,
+        job.note.until_s,
+        on_gpus=job.is_running,
+        changed_at=job.submit_s,  # a requeue sets it anew
+        by_eaco=job.note.step is Step.RESTART,
+        broken=_why_broken(job, nodes) if phase is Phase.PINNED and nodes is not None else None,
+        may_lease=is_free_to_start and not job.deadline_s,
+    )
+
+
+def _why_broken(job: QueuedJob, nodes: Mapping[str, GpuNode]) -> Reason | None:
+    """What keeps a pinned job from starting, if waiting will not mend it."""
+    if job.is_held and job.reason == "BadConstraints":
+        return Reason(Code.REFUSED, "Slurm cannot meet its pin")
+    if job.is_held:
+        return Reason(Code.HELD, "it was put on hold")
+    if not job.pinned_slots or job.is_deferred_by_eaco:
+        return Reason(Code.PIN_BROKEN, "its pin was left half done")
+    for node in map(nodes.get, job.nodes):
+        if node is None or not node.usable:
+            return Reason(Code.PIN_BROKEN, "its node has gone")
+        if node.taken.intersection(job.pinned_slots):
+            return Reason(Code.PIN_BROKEN, "another job got its GPU first")
+    return None

@@ -1,0 +1,220 @@
+"""Describes one of Slurm's jobs in the policy's terms."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+from eaco_slurm.api import marker
+from eaco_slurm.core import model
+from eaco_slurm.core.model import Age, CheckpointRequest, Gpu, Job, Phase, Rank, Running, Signature, Waiting
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Settings
+from eaco_slurm.signature.job_names import telling_name
+from eaco_slurm.slurm import request
+from eaco_slurm.slurm.formats import constraints
+from eaco_slurm.slurm.formats.hostlists import hosts
+from eaco_slurm.slurm.formats.note import Step
+from eaco_slurm.slurm.gateway import SlurmState
+from eaco_slurm.slurm.job import QueuedJob
+from eaco_slurm.slurm.read.cluster import Partition
+from eaco_slurm.slurm.read.details import Details
+from eaco_slurm.slurm.request import Request, Unconvertible
+
+Digests = tuple[str, str]  # exact, and workload
+# Slurm's reasons for a job that starts once there is room, or once its time has come.
+_MOVING = ("None", "Resources", "Priority", "BeginTime", "Dependency", "Nodes required", "ReqNodeNotAvail")
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    waiting: Waiting
+    request: Request | None  # how it is pinned, if it can be
+
+
+class Translator:
+    """It holds while the partitions, the limits, the reservations and the nodes' features stay as they are."""
+
+    def __init__(self, state: SlurmState, settings: Settings) -> None:
+        self._state, self._config, self._settings = state, state.config, settings
+        self._nodes: dict[object, frozenset[str]] = {}
+
+    def running(self, job: QueuedJob, phase: Phase, details: Details | None, digests: Digests | None) -> Running | None:
+        """None while it is not known which GPUs the job has."""
+        whole_slots = details.slots if details else ()
+        slots = (job.pinned_slots,) * len(job.nodes) if job.pinned_slots else whole_slots
+        known = (pair for pair in zip(job.nodes, slots, strict=False) if pair[0] in self._state.nodes)
+        gpus = tuple(Gpu(name, slot) for name, own in known for slot in own)
+        if not gpus:
+            return None
+        note, (cpus, ram_mib) = job.note, job.needs
+        placed_at = note.placed_ms / 1000
+        return Running(
+            self._job(job, math.ceil(len(gpus) / job.node_count), bool(job.pinned_slots), digests),
+            gpus,
+            start_s=max(job.start_s or 0, placed_at) if job.is_running else placed_at,
+            phase=phase,
+            limit_s=job.limit_min and job.limit_min * 60,
+            nodes=self.nodes_for(job),
+            cpus=cpus,
+            ram_mib=math.ceil(ram_mib),
+            placed_at=placed_at,
+            queued_at=note.queued_s or job.submit_s,
+            would_wait=bool(note.would_wait),
+            asked=CheckpointRequest(note.asked_s, _code(note.why)) if note.asked_s else None,
+        )
+
+    def waiting(self, job: QueuedJob, details: Details | None) -> Queued:
+        """`details` are needed for a job that has a marker and no obstacle."""
+        nodes, converted, obstacle = self.nodes_for(job), None, self.obstacle(job)
+        if details and not obstacle:
+            converted, obstacle = self._convert(job, details, nodes)
+        gpus_per_node, (cpus, ram_mib) = math.ceil(job.gpus / job.node_count), job.needs
+        if converted:
+            gpus_per_node, cpus = converted.gpus_per_node, converted.cpus
+            ram_mib = converted.ram_mib or min(self._state.nodes[name].ram_mib for name in nodes)
+        queued_at = self._queued_at(job)
+        waiting = Waiting(
+            self._job(job, gpus_per_node, shares=converted is not None, digests=None),
+            queued_at,
+            self._rank(job),
+            nodes,
+            cpus,
+            math.ceil(ram_mib),
+            job.tasks,
+            throttle=details.throttle if details else 0,
+            leased_until=job.eligible_s if job.is_deferred_by_eaco else 0,
+            left_until=job.note.left_until_s,
+            wants_pin=marker.PREFIX in job.comment,
+            obstacle=obstacle,
+            begin_at=job.begin_s,
+            depends_on=frozenset(re.findall(r":([0-9]+)", job.dependency)) if job.dependency else None,
+            held_back=not job.reason.startswith(_MOVING) or job.reason == "DependencyNeverSatisfied",
+            lost_age=self._lost_age(job),
+        )
+        return Queued(waiting, converted)
+
+    def obstacle(self, job: QueuedJob) -> Reason | None:
+        """Why a job with a marker runs as submitted, as far as that shows without its details."""
+        mark, partitions = job.marker, self._settings.sharing.partitions
+        if mark is None:
+            return _broken_marker(job)
+        if mark.exclusive:
+            return Reason(Code.EXCLUSIVE, "it was submitted with --eaco-exclusive")
+        if mark.no_lease:
+            return Reason(Code.UNPINNABLE, marker.NO_LEASE[mark.no_lease])
+        if job.note.step is Step.RELEASED:
+            return Reason(Code.RELEASED, "an admin has released it")
+        if partitions and not set(job.partition.split(",")) <= set(partitions):
+            return Reason(Code.SHARING_OFF, "sharing is off in its partition")
+        if 0 < len(hosts(job.asked.required_nodes)) < job.node_count:
+            return Reason(Code.UNPINNABLE, "it names only some of its nodes")
+        # The policy counts GPUs against their limits itself.
+        if job.reason.startswith(("Assoc", "QOS", "Part", "Licenses")) and "GRES" not in job.reason:
+            return Reason(Code.HELD, f"Slurm holds it back ({job.reason})")
+        return None
+
+    def nodes_for(self, job: QueuedJob) -> frozenset[str]:
+        """The GPU nodes on which Slurm would let the job run, as it was submitted."""
+        asked, was = job.asked, job.note.was
+        required, excluded = was.get("ReqNodeList", asked.required_nodes), was.get("ExcNodeList", asked.excluded_nodes)
+        key = job.partition, required, excluded, asked.features, asked.reservation, job.node_count
+        if key not in self._nodes:
+            state = self._state
+            names = {name for partition in self._partitions(job) if partition.is_up for name in partition.nodes}
+            names = (names & state.nodes.keys()).difference(hosts(excluded))
+            if len(hosts(required)) >= job.node_count:
+                names.intersection_update(hosts(required))
+            active = [one for one in state.reservations if one.start_s <= state.now_s]
+            own = {name for one in active if one.name in asked.reservation.split(",") for name in one.nodes}
+            names = names & own if asked.reservation else names.difference(*(one.nodes for one in active))
+            if constraints.is_simple(asked.features):
+                names = {name for name in names if constraints.holds(asked.features, state.nodes[name].features)}
+            self._nodes[key] = frozenset(names)
+        return self._nodes[key]
+
+    def coming_reservations(self) -> tuple[model.Reservation, ...]:
+        coming = (one for one in self._state.reservations if one.start_s > self._state.now_s)
+        return tuple(model.Reservation(one.name, one.nodes, one.start_s, one.end_s) for one in coming)
+
+    def _convert(self, job: QueuedJob, details: Details, nodes: frozenset[str]) -> tuple[Request | None, Reason | None]:
+        if not any(self._state.nodes[name].shards for name in nodes):
+            return None, Reason(Code.NO_SHARDS, "none of the nodes that it may use has shards")
+        try:
+            return request.convert(job, details, self._config, self._state.limits_of(job)), None
+        except Unconvertible as reason:
+            return None, Reason(Code.UNPINNABLE, str(reason))
+
+    def _job(self, job: QueuedJob, gpus_per_node: int, shares: bool, digests: Digests | None) -> Job:
+        mark, rules, limits = job.marker, self._settings.policy, self._state.limits_of(job)
+        exact, workload = (mark.exact, mark.workload) if mark else digests or ("", "")
+        maxima_min = limits.wall_min, *(partition.max_time_min for partition in self._partitions(job))
+        max_time_s = min((minutes * 60 for minutes in maxima_min if minutes is not None), default=None)
+        time_limit_s = job.own_limit_min and job.own_limit_min * 60
+        described = Job(
+            id=job.id,
+            signature=Signature(job.user, exact, workload, telling_name(job.name)),
+            gpus_per_node=gpus_per_node,
+            node_count=job.node_count,
+            max_slowdown=(mark and mark.max_slowdown) or rules.max_slowdown,
+            time_limit_s=time_limit_s,
+            max_time_s=max_time_s,
+            max_runtime_s=None if rules.stretch_past_max_time else max_time_s,
+            deadline_s=self._deadline_s(job),
+            sharing_group=self._sharing_group(job),
+            shares=shares,
+            restartable=job.restartable,
+            checkpoints_on_request=bool(mark and mark.checkpoint_signal and not job.note.ignores_signal),
+            gpu_limits=limits.pools,
+            sweep=None if job.array_id is None else str(job.array_id),
+        )
+        # A longer limit would count against a limit on minutes.
+        return replace(described, max_runtime_s=time_limit_s) if limits.metered else described
+
+    def _deadline_s(self, job: QueuedJob) -> float | None:
+        """Its own, or the end of its reservation."""
+        own = (one for one in self._state.reservations if one.name in job.asked.reservation.split(","))
+        return min(filter(None, (job.deadline_s, *(one.end_s for one in own))), default=None)
+
+    def _sharing_group(self, job: QueuedJob) -> str:
+        group = {"user": job.user, "account": job.account or job.user, "everyone": ""}[self._settings.sharing.scope]
+        # A guest that cannot be preempted must not shield a host that can.
+        return f"{group} {job.partition} {job.qos}" if self._config.site.preempts else group
+
+    def _rank(self, job: QueuedJob) -> Rank:
+        tier = max((partition.tier for partition in self._partitions(job)), default=0)
+        if job.asked.reservation:
+            tier += 1 << 16  # above every partition's
+        return Rank(tier, job.priority, job.submit_s, (job.array_id or job.raw_id, *job.tasks[:1]))
+
+    def _queued_at(self, job: QueuedJob) -> float:
+        """When the job would have begun to earn age under sbatch."""
+        if job.note.queued_s:
+            return job.note.queued_s
+        lease_s = self._settings.daemon.lease_s
+        since = job.accrue_s or job.eligible_s - (lease_s if job.is_deferred_by_eaco else 0)
+        # Its first lease began at its submission.
+        return since if since > job.submit_s + lease_s else job.submit_s
+
+    def _lost_age(self, job: QueuedJob) -> Age | None:
+        queued_s = job.note.queued_s
+        if queued_s and (self._config.site.age_weight or queued_s < job.submit_s):
+            return Age(queued_s, job.accrue_s or job.eligible_s, job.credit)
+        return None
+
+    def _partitions(self, job: QueuedJob) -> list[Partition]:
+        known = self._config.partitions
+        return [known[name] for name in job.partition.split(",") if name in known]
+
+
+def _broken_marker(job: QueuedJob) -> Reason | None:
+    try:
+        marker.find(job.comment)
+    except EacoError as error:
+        return Reason(Code.UNPINNABLE, str(error))
+    return None
+
+
+def _code(stored: str) -> Code:
+    """A later release may have written a code that this one does not know."""
+    return next((code for code in Code if code == stored), Code.SAVES_ENERGY)
