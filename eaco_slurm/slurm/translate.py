@@ -109,6 +109,10 @@ class Translator:
             return Reason(Code.SHARING_OFF, "sharing is off in its partition")
         if 0 < len(hosts(job.asked.required_nodes)) < job.node_count:
             return Reason(Code.UNPINNABLE, "it names only some of its nodes")
+        # Its lease hides Slurm's own objection, and a limit that a pin has written would lift it.
+        max_time_s = self._max_time_s(job)
+        if max_time_s is not None and (job.limit_min is None or job.limit_min * 60 > max_time_s):
+            return Reason(Code.HELD, "its time limit is longer than its partition or its account allows")
         # The policy counts GPUs against their limits itself.
         if job.reason.startswith(("Assoc", "QOS", "Part", "Licenses")) and "GRES" not in job.reason:
             return Reason(Code.HELD, f"Slurm holds it back ({job.reason})")
@@ -148,8 +152,7 @@ class Translator:
     def _job(self, job: QueuedJob, gpus_per_node: int, shares: bool, digests: Digests | None) -> Job:
         mark, rules, limits = job.marker, self._settings.policy, self._state.limits_of(job)
         exact, workload = (mark.exact, mark.workload) if mark else digests or ("", "")
-        maxima_min = limits.wall_min, *(partition.max_time_min for partition in self._partitions(job))
-        max_time_s = min((minutes * 60 for minutes in maxima_min if minutes is not None), default=None)
+        max_time_s = self._max_time_s(job)
         time_limit_s = job.own_limit_min and job.own_limit_min * 60
         described = Job(
             id=job.id,
@@ -170,6 +173,10 @@ class Translator:
         )
         # A longer limit would count against a limit on minutes.
         return replace(described, max_runtime_s=time_limit_s) if limits.metered else described
+
+    def _max_time_s(self, job: QueuedJob) -> float | None:
+        maxima_min = self._state.limits_of(job).wall_min, *(one.max_time_min for one in self._partitions(job))
+        return min((minutes * 60 for minutes in maxima_min if minutes is not None), default=None)
 
     def _deadline_s(self, job: QueuedJob) -> float | None:
         """Its own, or the end of its reservation."""

@@ -13,6 +13,9 @@ from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.core.state.slowdown import ALONE, MEASURED, Stint, solo_figure
 
 DOUBT = 2.0  # standard deviations of its speed alone that the ledger allows for
+# NVML gives whole percents. For a job this light one point is more than a budget can bear, so a reading that is within
+# a point of the expected one counts as that.
+COARSE_PCT = 15.0
 OTHER_WORK = 2.0  # times more or less GPU time for a step than the history's
 
 
@@ -242,13 +245,16 @@ class TrackedJob:
         """The reading against the same kind of figure alone, with that figure's relative error."""
         past = None if self.ledger.differs else self.profile
         weight = past.readings if past else 0
-        for value, own, before in (
-            (reading.speed, self.ledger.speed, past.speed if past else None),
-            (reading.util_pct, self.ledger.util_pct, past.util_pct if past else None),
-        ):
-            if value is not None and (solo := solo_figure(own, before, weight)):
-                return Estimate(value / solo.value, solo.error)
-        return None
+        if reading.speed is not None and (solo := solo_figure(self.ledger.speed, past.speed if past else None, weight)):
+            return Estimate(reading.speed / solo.value, solo.error)
+        solo = solo_figure(self.ledger.util_pct, past.util_pct if past else None, weight)
+        if reading.util_pct is None or solo is None:
+            return None
+        util_pct = reading.util_pct
+        if solo.value < COARSE_PCT:
+            expected_pct = solo.value / self.slowdown.value
+            util_pct = min(max(expected_pct, util_pct - 1), util_pct + 1)
+        return Estimate(util_pct / solo.value, solo.error)
 
     def _contradicts_history(self, reading: Reading) -> bool:
         """Company makes no job faster or larger, and leaves the GPU time of a step as it was."""
