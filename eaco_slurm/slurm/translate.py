@@ -109,10 +109,6 @@ class Translator:
             return Reason(Code.SHARING_OFF, "sharing is off in its partition")
         if 0 < len(hosts(job.asked.required_nodes)) < job.node_count:
             return Reason(Code.UNPINNABLE, "it names only some of its nodes")
-        # Its lease hides Slurm's own objection, and a limit that a pin has written would lift it.
-        max_time_s = self._max_time_s(job)
-        if max_time_s is not None and (job.limit_min is None or job.limit_min * 60 > max_time_s):
-            return Reason(Code.HELD, "its time limit is longer than its partition or its account allows")
         # The policy counts GPUs against their limits itself.
         if job.reason.startswith(("Assoc", "QOS", "Part", "Licenses")) and "GRES" not in job.reason:
             return Reason(Code.HELD, f"Slurm holds it back ({job.reason})")

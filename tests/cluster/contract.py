@@ -9,14 +9,16 @@ import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from eaco_slurm.slurm import changes, commands, control, request
+from eaco_slurm.slurm import apply, binding, commands, control, request
 from eaco_slurm.slurm.commands import SlurmError
 from eaco_slurm.slurm.formats.note import Note, Step
+from eaco_slurm.slurm.live import LiveSlurm
 from eaco_slurm.slurm.pyslurm import native
 from eaco_slurm.slurm.read import cluster, details, limits, queue
 
 WAY = sys.argv[1]
 IDS = dict(argument.split("=") for argument in sys.argv[2:])
+SLURM = LiveSlurm()
 LATER_S = int(time.time()) + 600
 NO_SUCH_JOB = "60000000"
 SOME_JOBS = ("--jobs=", "--states=STOPPED")
@@ -54,8 +56,8 @@ def settings_of(job):
 
 def pinning(job, slots, **more):
     config = cluster.read_config()
-    wanted = request.convert(job, details.read([job.raw_id])[job.raw_id], config, limits.read().of(job, config))
-    return job, wanted, changes.Pin(["node2"], slots, "v100", ["node1", "node3"], time.time(), LATER_S, **more)
+    wanted = request.convert(job, details.read([job.raw_id])[job.raw_id], config, limits.read(config).of(job, config))
+    return job, wanted, binding.Pin(["node2"], slots, "v100", ["node1", "node3"], time.time(), LATER_S, **more)
 
 
 def refusal(call, *arguments):
@@ -93,26 +95,26 @@ def lease_and_hand_back():
     before = look("plain")
     settings = settings_of(before)
     with by_way():
-        changes.lease(before, LATER_S)
+        apply.lease(SLURM, before, LATER_S)
     leased = look("plain", until=lambda job: job.eligible_s == LATER_S)
     assert (leased.note.step, leased.begin_s) == (Step.LEASE, before.eligible_s)
-    changes.hand_back(leased)
+    apply.hand_back(SLURM, leased)
     changed = settings ^ settings_of(look("plain", until=lambda job: job.note == Note()))
     assert not changed, changed
 
 
 def pin_and_hand_back():
     before = look("held")
-    changes.pin(*pinning(before, [1, 3]))
+    binding.pin(SLURM, *pinning(before, [1, 3]))
     pinned = look("held")
     assert (pinned.pinned_slots, pinned.nodes, pinned.gpus, pinned.asked.per_job) == ((1, 3), ["node2"], 2, "")
-    changes.hand_back(pinned)
+    apply.hand_back(SLURM, pinned)
     after = look("held")
     assert (after.asked[1:], after.note, after.is_held) == (before.asked[1:], Note(), True)
 
 
 def change_one_task():
-    changes.lease(look("array").only([40]), LATER_S)
+    apply.lease(SLURM, look("array").only([40]), LATER_S)
     leased, rest = look("array", 40), look("array", 0)
     assert (leased.tasks, leased.note.step) == ((40,), Step.LEASE)
     assert (rest.tasks, rest.note) == (tuple(range(0, 37, 4)), Note())
@@ -132,7 +134,7 @@ def pin_to_two_nodes():
 def pin_and_start():
     arguments = pinning(look("plain"), [2], priority=5000)
     with by_way():
-        changes.pin(*arguments)
+        binding.pin(SLURM, *arguments)
     job = look("plain", until=lambda job: job.state == "RUNNING")
     assert (job.pinned_slots, job.nodes, job.priority, job.note.step) == ((2,), ["node2"], 5000, Step.PIN)
 
@@ -140,7 +142,7 @@ def pin_and_start():
 def stretch():
     job = look("plain")
     with by_way():
-        changes.stretch(job, 1500)
+        apply.stretch(SLURM, job, 1500)
     job = look("plain")
     assert (job.limit_min, job.own_limit_min, job.end_s - job.start_s) == (1500, 10, 1500 * 60)
 
@@ -149,11 +151,11 @@ def pause_and_resume():
     job = look("plain")
     started_s = time.monotonic()
     with by_way():
-        changes.pause(job, LATER_S)
+        apply.pause(SLURM, job, LATER_S)
     assert time.monotonic() - started_s < 5, "scancel slept, because the first signal was not confirmed yet"
     job = look("plain", until=lambda job: job.is_paused)
     with by_way():
-        changes.hand_back(job)
+        apply.hand_back(SLURM, job)
     assert look("plain", until=lambda job: job.state == "RUNNING").note.step is Step.PIN
 
 
@@ -161,16 +163,16 @@ def signal():
     """The caller reads in the job's log who got which."""
     job = look("running")
     with by_way():
-        changes.ask_for_checkpoint(job, "B:USR1")
-        changes.ask_for_checkpoint(job, "SIGUSR2")
-        changes.signal_all(job, "CONT")
+        SLURM.signal(job.id, "USR1", "batch")
+        SLURM.signal(job.id, "SIGUSR2", "steps")
+        apply.signal_all(SLURM, job, "CONT")
 
 
 def requeue():
     job = look("plain")
     with by_way():
-        changes.restart(job, LATER_S)
-    changes.hand_back(look("plain", until=lambda job: job.state == "PENDING"))
+        apply.restart(SLURM, job, LATER_S)
+    apply.hand_back(SLURM, look("plain", until=lambda job: job.state == "PENDING"))
     job = look("plain", until=lambda job: job.state == "RUNNING")
     assert (job.restarts, job.asked.per_node, job.limit_min, job.nice, job.note) == (1, "gres/gpu:1", 10, 7, Note())
 

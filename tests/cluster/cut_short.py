@@ -8,7 +8,8 @@ import signal
 import sys
 import time
 
-from eaco_slurm.slurm import changes, control, request
+from eaco_slurm.slurm import apply, binding, control, request
+from eaco_slurm.slurm.live import LiveSlurm
 from eaco_slurm.slurm.read import cluster, details, limits, queue
 
 
@@ -33,9 +34,9 @@ def work(job_id, operation, calls, node, slot):
     if operation == "pin":
         config = cluster.read_config()
         converted = request.convert(job, details.read([job.raw_id])[job.raw_id], config, limits.JobLimits())
-        changes.pin(job, converted, changes.Pin([node], [int(slot)], "v100", [], now_s, until_s, 20, 5000))
+        binding.pin(LiveSlurm(), job, converted, binding.Pin([node], [int(slot)], "v100", [], now_s, until_s, 20, 5000))
     else:
-        getattr(changes, operation)(job, until_s)
+        getattr(apply, operation)(LiveSlurm(), job, until_s)
 
 
 for argument in sys.argv[1:]:

@@ -34,7 +34,10 @@ def limit_in_company_s(job: Job, rules: Rules, slowdown: float = 1.0) -> float:
 
 
 def limit_before_start_s(job: Job, rules: Rules, latest_start_at: float) -> float | None:
-    """The stretched limit with which Slurm still starts the job. None if that is no more than its own."""
+    """The stretched limit with which Slurm still starts the job. None if that is no more than its own.
+
+    A job whose own limit is over MaxTime must get none: Slurm 24.11 would start it with one that an admin has written.
+    """
     most_s = min(job.max_time_s or math.inf, (job.deadline_s or math.inf) - latest_start_at)
     limit_s = _minutes_down(min(limit_in_company_s(job, rules), most_s))
     return limit_s if limit_s > own_limit_s(job) else None
