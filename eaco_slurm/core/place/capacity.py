@@ -9,10 +9,10 @@ from eaco_slurm.core.place.cost import End, last_end, static_w
 from eaco_slurm.core.state.budget import Budgets
 from eaco_slurm.core.state.occupancy import CoRunners, Occupancy
 
-FRESH = 0.05  # of the time until the node empties: how long a capacity holds
+FRESH = 0.05  # of the time until the node empties: how long that estimate holds
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Capacity:
     node: Node
     companies: list[CoRunners]
@@ -21,12 +21,17 @@ class Capacity:
     groups: frozenset[str]  # the sharing groups of those
     places: int  # GPUs that are free or open
     load: float  # of the busiest open company
-    ends_at: float
-    spread_s: float
     valid_until: float
+    _end: End | None = None
+    _end_seen_at: float = 0.0
 
-    def end(self, now_s: float) -> End:
-        return End(max(self.ends_at - now_s, 0.0), self.spread_s)
+    def end(self, budgets: Budgets) -> End:
+        """When the node empties. That takes the budget of every job on it, so it is worked out seldom."""
+        passed_s = budgets.now_s - self._end_seen_at
+        if self._end is None or passed_s > FRESH * self._end.in_s:
+            jobs = [tracked for company in self.companies for tracked in company.jobs]
+            self._end, self._end_seen_at, passed_s = last_end(jobs, budgets), budgets.now_s, 0.0
+        return End(self._end.in_s - passed_s, self._end.spread_s)
 
 
 class Capacities:
@@ -64,11 +69,9 @@ class Capacities:
             elif not all(tracked.is_settled(now_s) for tracked in company.jobs):
                 settled = False
         places = len(free) + sum(len(company.slots) for company in hosting)
-        end = last_end([tracked for company in companies for tracked in company.jobs] if places else [], budgets)
-        holds_s = min(FRESH * end.in_s or math.inf, budgets.rules.stint_s) if settled else 0.0
+        holds_s = budgets.rules.stint_s if settled else 0.0
         load = max((load_of(company.jobs, node) for company in hosting), default=0.0)
-        ends_at = now_s + end.in_s if end.in_s else -math.inf
         # Even an unsettled node is worked out only once in a cycle.
         until_s = math.nextafter(now_s + holds_s, math.inf)
         groups = frozenset(company.sharing_group for company in hosting)
-        return Capacity(node, companies, free, tuple(hosting), groups, places, load, ends_at, end.spread_s, until_s)
+        return Capacity(node, companies, free, tuple(hosting), groups, places, load, until_s)

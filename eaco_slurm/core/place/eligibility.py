@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Answer
-from eaco_slurm.core.model import Snapshot, Waiting
+from eaco_slurm.core.model import Phase, Snapshot, Waiting
 from eaco_slurm.core.place.age import Order, behind_elders, fair_order
 from eaco_slurm.core.place.capacity import Capacity
 from eaco_slurm.core.reasons import Code, Reason
@@ -22,6 +22,7 @@ class Entry:
 
     waiting: Waiting
     order: Order
+    is_ordinary: bool  # a single job that waits for nothing but a place from EaCO
     tracked: TrackedJob | None = None
     answer: Answer | None = None  # the last that it was given
     refused_by: Sequence[Capacity] = ()  # the nodes with hosts that had no place for it…
@@ -71,8 +72,13 @@ class Line:
             entry = self._entries.get(waiting.job.id)
             if entry is None or entry.waiting is not waiting:
                 order = fair_order(waiting, snapshot.site, snapshot.now_s)
-                entry = Entry(waiting, order, answer=entry.answer if entry else None)
+                entry = Entry(waiting, order, _is_ordinary(waiting), answer=entry.answer if entry else None)
             yield entry
+
+
+def _is_ordinary(waiting: Waiting) -> bool:
+    is_special = waiting.tasks or waiting.job.gpu_limits or waiting.obstacle or waiting.held_back
+    return waiting.wants_pin and waiting.phase is Phase.WAITING and not is_special
 
 
 def is_rival(waiting: Waiting, nodes: frozenset[str] | None) -> bool:

@@ -31,15 +31,17 @@ class Finder:
     def is_spent(self) -> bool:
         return self._effort + self._candidates.scanned / SCANS_PER_NODE >= NODES_PER_CYCLE
 
+    def would_refuse_again(self, entry: Entry) -> bool:
+        """A quick look that spares most waiting jobs a search: nothing has opened up since the last."""
+        job = entry.waiting.job
+        if not isinstance(entry.answer, Queue) or job.gpus_per_node <= self._candidates.most_free:
+            return False
+        hosting = self._candidates.hosting(job.sharing_group) if job.restartable else None
+        return not hosting or (hosting == entry.refused_by and self._budgets.now_s < entry.retry_at)
+
     def find(self, entry: Entry, tracked: TrackedJob) -> tuple[Choice, Search] | Queue:
         job, now_s, why_alone = tracked.job, self._budgets.now_s, why_never_guest(tracked)
         hosting = () if why_alone else self._candidates.hosting(job.sharing_group)
-        only_as_guest = job.gpus_per_node > self._candidates.most_free
-        if only_as_guest and isinstance(entry.answer, Queue):
-            is_as_before = hosting == entry.refused_by and now_s < entry.retry_at
-            if is_as_before or (not hosting and entry.answer.reason == _no_room(why_alone or NO_HOST)):
-                return entry.answer
-
         twin = self._twin(entry, tracked, is_lone=not hosting)
         found = self._no_room.get(twin) or self._search(entry, tracked)
         if isinstance(found, Queue):

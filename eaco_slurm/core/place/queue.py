@@ -75,6 +75,9 @@ class QueuePass:
 
     def _consider(self, entry: Entry, index: int) -> None:
         waiting = entry.waiting
+        if entry.is_ordinary and not self._snapshot.why_not_sharing and self._finder.would_refuse_again(entry):
+            self._plan.queue(waiting)
+            return
         allowed = self._quota.fitting.get(entry, entry.tasks)
         if waiting.throttle:
             allowed = min(allowed, throttled_tasks(waiting, self._active_tasks))
@@ -163,8 +166,7 @@ class QueuePass:
         tracked = entry.tracked
         if task:
             entry.tracked = None  # the next cycle may start from the first task again
-        if tracked.job.restartable or tracked.profile is None:
-            self._tracker.refresh_profile(tracked)
+        self._tracker.refresh_profile(tracked)
         return tracked
 
     def _stays_leased(self, entry: Entry, index: int, may_start: bool) -> bool:

@@ -93,7 +93,7 @@ class Search:
         rules, load = self._budgets.rules, capacity.load if capacity.open and self.why_alone is None else None
         if rules.placement != "energy":
             return -100.0 * capacity.node.gpu_count * (load or 0.0)
-        end = capacity.end(self._budgets.now_s)
+        end = capacity.end(self._budgets)
         return least_price_j(self._budget, capacity.node, end, self._tracked.job.gpus_per_node, load, rules)
 
     def explain_closed(self) -> None:
@@ -133,7 +133,7 @@ class Search:
             return None
         if not self._leaves_cpus_and_ram(capacity, end_at):
             return None
-        end = capacity.end(self._budgets.now_s)
+        end = capacity.end(self._budgets)
         if len(shared) > 1:
             shared.sort(key=lambda pick: self._cost(capacity, end, [_cut(pick, gpus)]) / min(len(pick.slots), gpus))
         orders = [[*shared, free], [free, *shared]] if shared and free.slots else [shared or [free]]

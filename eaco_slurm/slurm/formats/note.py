@@ -8,9 +8,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from functools import lru_cache
 from urllib.parse import parse_qsl, urlencode
 
 PREFIX = "eaco-note:"
+_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _WORD = re.compile(rf"(?:^| ){PREFIX}(\S*)")
 
 
@@ -57,12 +59,13 @@ _NUMBERS = tuple(item.name for item in fields(Note) if item.type is int)
 _BLANK = Note()
 
 
+@lru_cache(maxsize=256)  # a job changes more often than its note
 def find(comment: str) -> Note:
     found = _WORD.search(comment)
     if not found:
         return _BLANK
     values = dict(parse_qsl(found[1], keep_blank_values=True))
     step = next((step for step in Step if step == values.get("step")), Step.NONE)
-    numbers = {name: int(values[name]) for name in _NUMBERS if re.fullmatch(r"-?[0-9]{1,18}", values.get(name, ""))}
+    numbers = {name: int(values[name]) for name in values.keys() & _NUMBERS if _NUMBER.fullmatch(values[name])}
     was = {key.removeprefix("was."): value for key, value in values.items() if key.startswith("was.")}
     return Note(step, why=values.get("why", ""), was=was, **numbers)
