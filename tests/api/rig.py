@@ -18,18 +18,21 @@ from eaco_slurm import settings
 from eaco_slurm.api import client, munge
 from eaco_slurm.api.samples import GpuSample, Sample
 from eaco_slurm.cli.main import main
-from eaco_slurm.core.model import Gpu
+from eaco_slurm.core.model import Gpu, Job, Running, Signature
 from eaco_slurm.daemon import service
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.routes import Routes
-from eaco_slurm.daemon.scene import Holder, Scene
-from eaco_slurm.daemon.survey import World
 from eaco_slurm.daemon.ticker import Ticker
+from eaco_slurm.daemon.view import View
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.tables import CompanyRow, DecisionRow, JobRow
 from eaco_slurm.slurm.formats.note import Note
+from eaco_slurm.slurm.gateway import SlurmState
 from eaco_slurm.slurm.job import Asked, QueuedJob
+from eaco_slurm.slurm.live import LiveSlurm
 from eaco_slurm.slurm.read.cluster import GpuNode
+from eaco_slurm.slurm.snapshot import Holder
+from eaco_slurm.slurm.stages import phase_of
 
 UIDS = {"user1": 61001, "user2": 61002, "admin1": 61003, "agent1": 61004}
 START_S = 1_772_445_600  # Monday, 2026-03-02 10:00 UTC
@@ -46,10 +49,10 @@ AWKWARD_NAMES = [
 
 
 class Daemon:
-    def __init__(self, loop, settings_file):
-        self.loop, self.settings_file = loop, settings_file
+    def __init__(self, cycle, settings_file):
+        self.cycle, self.settings_file = cycle, settings_file
         self.settings = settings.load(str(settings_file)).daemon
-        self.write = loop.database.write
+        self.write = cycle.database.write
 
     def call(self, target, message=None, user=None):
         with signing_as(user):
@@ -72,13 +75,17 @@ class Daemon:
         """Have the daemon's last look at Slurm hold these jobs, on nodes of two GPUs. Those that run are on node1."""
         now_s, node = time.time(), GpuNode("", 2, "v100", 4, frozenset(), True, True, 8, 1000, 1000, frozenset())
         named = {name: replace(node, name=name, awake=name not in asleep) for name in nodes}
-        world = World(
-            now_s, SimpleNamespace(truncates_logs=False, takes_markers=True), None, jobs, named, ()
-        )  # no route reads Slurm's limits
-        held = {job.id: Holder(job, (Gpu("node1", 0),), job.start_s) for job in jobs if job.is_running}
+        config = SimpleNamespace(truncates_logs=False, takes_markers=True)
+        state = SlurmState(now_s, config, None, jobs, named, ())  # no route reads Slurm's limits
+        held = {job.id: holder(job) for job in jobs if job.is_running}
         gpus = tuple(GpuSample(f"GPU-{slot}", slot, 32000, 1024, 50, 100, 5000) for slot in range(2))
         latest = {name: Sample(now_s, gpus) for name in nodes if name not in (*asleep, *silent)}
-        self.loop.scene = Scene(world, self.loop.settings, self.loop.records, held, latest)
+        self.cycle.view = View(state, held, latest, self.cycle.records.by_raw_id, self.settings.stale_s)
+
+
+def holder(job):
+    described = Job(job.id, Signature(job.user, "", "", job.name), 1, shares=bool(job.pinned_slots))
+    return Holder(job, Running(described, (Gpu("node1", 0),), job.start_s, phase_of(job)))
 
 
 @contextmanager
@@ -103,11 +110,11 @@ def serving(folder, munge_socket, more="", database=None, port=0):
         return servers[0]
 
     with closing(Database(chosen.daemon.database)) as history, mock.patch.object(service, "create_server", keep):
-        loop, before = Cycle(chosen, history, False, time.time()), set(threading.enumerate())
-        service._listen(Routes(loop, Ticker(1), "test"), replace(chosen.daemon, port=port))
+        cycle, before = Cycle(chosen, history, LiveSlurm()), set(threading.enumerate())
+        service._listen(Routes(cycle, Ticker(1), "test"), replace(chosen.daemon, port=port))
         file.write_text(text.replace("[daemon]", f"[daemon]\nport = {servers[0].effective_port}"))
         try:
-            yield Daemon(loop, file)
+            yield Daemon(cycle, file)
         finally:
             servers[0].task_dispatcher.shutdown()
             servers[0].trigger.pull_trigger(lambda: wasyncore.close_all(servers[0]._map))

@@ -26,7 +26,7 @@ def sign(daemon, method, target, body=b""):
 
 
 def test_every_route_but_the_metrics_needs_a_credential(daemon):
-    rules = [rule for rule in Routes(daemon.loop, Ticker(1), "").app.url_map.iter_rules() if rule.rule != "/metrics"]
+    rules = [rule for rule in Routes(daemon.cycle, Ticker(1), "").app.url_map.iter_rules() if rule.rule != "/metrics"]
     assert len(rules) > 10
     for rule in rules:
         status, text = send(daemon, "POST" if "POST" in rule.methods else "GET", rule.rule)
@@ -58,7 +58,7 @@ def test_a_credential_works_once(daemon):
 )
 def test_a_credential_vouches_for_its_own_request_alone(daemon, signed):
     status, text = send(daemon, "POST", "/v1/pause", sign(daemon, *signed), b"{}")
-    assert (status, daemon.loop.paused) == (401, False)
+    assert (status, daemon.cycle.paused) == (401, False)
     assert "another request" in text
 
 

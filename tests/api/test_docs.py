@@ -24,7 +24,7 @@ def named_under(heading):
 
 
 def test_routes(daemon):
-    rules = Routes(daemon.loop, Ticker(1), "").app.url_map.iter_rules()
+    rules = Routes(daemon.cycle, Ticker(1), "").app.url_map.iter_rules()
     served = {("POST" if "POST" in rule.methods else "GET", rule.rule) for rule in rules}
     assert set(re.findall(r"(?m)^\| `(GET|POST) (/[\w/-]+)", DOCS)) == served
 

@@ -28,14 +28,14 @@ def test_impossible_readings_are_dropped_and_counted(daemon):
     good = {"uuid": "GPU-0", "slot": 0, "power_w": 100}
     assert post(daemon, [good, *(good | wrong for wrong in IMPOSSIBLE)], time.time()) == {"dropped": len(IMPOSSIBLE)}
     assert post(daemon, [good], time.time() + 3600) == {"dropped": 1}
-    assert [gpu.power_w for _, sample in daemon.loop.samples.take(float("inf")) for gpu in sample.gpus] == [100]
+    assert [gpu.power_w for _, sample in daemon.cycle.samples.take(float("inf")) for gpu in sample.gpus] == [100]
     assert daemon.json("status")["dropped_readings"] == len(IMPOSSIBLE) + 1
 
 
 def test_an_import_is_safe_to_repeat(daemon):
     assert daemon.call("/v1/runs", [past("1"), past("1"), past("2")]) == {"added": 2}
     assert daemon.call("/v1/runs", [past("2"), past("3")]) == {"added": 1}
-    assert len(list(queries.lessons(daemon.loop.database))) == 3
+    assert len(list(queries.lessons(daemon.cycle.database))) == 3
     assert (forecast(daemon, "resnet")["runs"], forecast(daemon, "resnet")["runtime_s"]) == (3, 600)
     assert forecast(daemon, "resnet", "user2")["runs"] == 0
 
@@ -43,7 +43,7 @@ def test_an_import_is_safe_to_repeat(daemon):
 def test_a_name_may_hold_anything(daemon):
     names = [*AWKWARD_NAMES, "nul\0", "\\xff\\xfe", "'; DROP TABLE lessons; --", "x" * 10_000]
     assert daemon.call("/v1/runs", [past(str(job), name) for job, name in enumerate(names)]) == {"added": len(names)}
-    assert len(list(queries.lessons(daemon.loop.database))) == len(names)
+    assert len(list(queries.lessons(daemon.cycle.database))) == len(names)
     assert all(forecast(daemon, name)["reason"] for name in names)
 
 

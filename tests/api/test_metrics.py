@@ -51,7 +51,7 @@ def prometheus(folder, target_port):
 @pytest.fixture
 def busy(daemon):
     """Two jobs share a GPU, and one of them has spent its slack."""
-    daemon.loop.records.rows["4711"] = job_row("4711", ledger=msgspec.json.encode(Ledger(lost_s=1)).decode())
+    daemon.cycle.records.rows["4711"] = job_row("4711", ledger=msgspec.json.encode(Ledger(lost_s=1)).decode())
     jobs = [queued(4711, name=AWKWARD_NAMES[0]), queued(4712, "user2", AWKWARD_NAMES[1])]
     daemon.show(jobs, asleep=["node2"], silent=["node3"], nodes=["node1", "node2", "node3", ODD_NODE])
     return daemon

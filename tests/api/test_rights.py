@@ -77,10 +77,10 @@ def test_only_agents_write_readings(daemon, user):
 @pytest.mark.parametrize("user", ["user1", "agent1"])
 @pytest.mark.parametrize("route", ["pause", "resume", "runs"])
 def test_only_admins_give_orders(daemon, user, route):
-    daemon.loop.paused = before = route == "resume"
+    daemon.cycle.paused = before = route == "resume"
     with pytest.raises(Refused, match="only an admin") as refusal:
         daemon.call(f"/v1/{route}", [], user)
-    assert (refusal.value.status, daemon.loop.paused) == (403, before)
+    assert (refusal.value.status, daemon.cycle.paused) == (403, before)
 
 
 def test_an_admin_pauses_and_resumes(daemon):

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from eaco_slurm.daemon.survey import World
 from eaco_slurm.slurm.formats.note import Note
+from eaco_slurm.slurm.gateway import SlurmState
 from eaco_slurm.slurm.job import Asked, QueuedJob
 from eaco_slurm.slurm.read.cluster import Config, GpuNode, Partition, PerGpu
 from eaco_slurm.slurm.read.limits import Limits
@@ -30,5 +30,5 @@ def running(raw_id, **changed):
     return queued(raw_id, **{"state": "RUNNING", "nodelist": "n1", "start_s": NOW_S - 50} | changed)
 
 
-def world(*jobs, now_s=NOW_S, limits="", reservations=(), nodes=NODES):
-    return World(now_s, CONFIG, Limits(limits), jobs, nodes, reservations)
+def slurm_state(*jobs, now_s=NOW_S, limits="", reservations=(), nodes=NODES):
+    return SlurmState(now_s, CONFIG, Limits(limits), jobs, nodes, reservations)

@@ -1,5 +1,6 @@
 """Each job is on record once, and every joule is booked once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,19 +14,21 @@ from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.ingest.energy import EnergyMeter
 from eaco_slurm.daemon.ingest.job_records import JobRecords
+from eaco_slurm.daemon.ingest.lookups import Lookups
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.tables import NodeHourRow
 from eaco_slurm.settings import Settings
-from tests.daemon.samples import NOW_S, running, world
+from eaco_slurm.slurm.live import LiveSlurm
+from tests.daemon.samples import NOW_S, running, slurm_state
 
 
 class Books:
     def __init__(self, database):
         recent, self.journal = queries.recent(database, 0), Journal(database)
         self.records, self.meter = (
-            JobRecords(Settings(), self.journal, recent),
+            JobRecords(Settings(), self.journal, recent, Lookups(LiveSlurm(), ThreadPoolExecutor(1))),
             EnergyMeter(Settings(), self.journal, recent),
         )
 
@@ -53,7 +56,7 @@ utilisations = st.dictionaries(st.sampled_from([1, 2, 3, 99]), st.none() | st.fl
 @given(st.lists(st.tuples(st.floats(0.5, 200), st.floats(0, 400), utilisations), min_size=1, max_size=20))
 def test_the_shares_and_idle_add_up_to_the_counter(blank, steps):
     books = Books(blank)
-    books.records.update(world(running(1), running(2, gpus=2), running(3, start_s=NOW_S + 30)))
+    books.records.update(slurm_state(running(1), running(2, gpus=2), running(3, start_s=NOW_S + 30)))
     books.book(time_s := 0, counter_j := 5000)
     for interval_s, power_w, uses in steps:
         books.book(time_s := time_s + interval_s, counter_j := counter_j + power_w * interval_s, uses.items())
@@ -64,7 +67,7 @@ def test_the_shares_and_idle_add_up_to_the_counter(blank, steps):
 
 def test_a_daemon_that_dies_neither_loses_nor_repeats_energy(database):
     first = Books(database)
-    first.records.update(world(running(1)))
+    first.records.update(slurm_state(running(1)))
     for after_s in (0, 10):
         first.book(after_s, 145 * after_s, [(1, 50)])
     first.journal.flush()
@@ -84,7 +87,7 @@ def test_a_daemon_that_dies_neither_loses_nor_repeats_energy(database):
 @pytest.mark.parametrize(("counter_j", "impossible"), [(3, 0), (None, 0), (1e12, 1)], ids=["reset", "absent", "wild"])
 def test_power_stands_in_for_a_counter_that_fails(blank, counter_j, impossible):
     books = Books(blank)
-    books.records.update(world(running(1)))
+    books.records.update(slurm_state(running(1)))
     books.book(0, 9000)
     books.book(10, counter_j, [(1, 50)], power_w=145)
     row = books.records.rows["1"]
@@ -98,7 +101,7 @@ def test_a_job_ends_once_however_often_slurm_lists_it(database):
     ends = 0
     for state in (job, replace(job, state="COMPLETING"), requeued, done, done):
         books = Books(database)  # the daemon restarts every time
-        ends += len(books.records.update(world(state, now_s=NOW_S + 10)))
+        ends += len(books.records.update(slurm_state(state, now_s=NOW_S + 10)))
         books.journal.flush()
     (row,) = queries.recent(database, 0).jobs
     assert (ends, row.start_s, row.end_s, row.restarts, row.nodes) == (1, job.start_s, done.end_s, 1, "n2")
@@ -107,8 +110,8 @@ def test_a_job_ends_once_however_often_slurm_lists_it(database):
 def test_an_id_that_slurm_reuses_is_another_job(database):
     books = Books(database)
     for submit_s in (NOW_S - 100, NOW_S - 60):
-        books.records.update(world(running(1, submit_s=submit_s)))
-    assert [row.state for row in books.records.update(world())] == ["UNKNOWN"]
+        books.records.update(slurm_state(running(1, submit_s=submit_s)))
+    assert [row.state for row in books.records.update(slurm_state())] == ["UNKNOWN"]
     books.journal.flush()
     assert [row.end_s is not None for row in queries.recent(database, 0).jobs] == [True, True]
 
@@ -118,11 +121,11 @@ def test_a_restart_counts_although_the_daemon_missed_the_next_try(database, saw_
     first, ledger = Books(database), Ledger(progress_s=50, start_s=NOW_S - 50, settled_s=NOW_S, evicted=True)
     if saw_the_requeue:
         ledger.close_try()
-    first.records.update(world(running(1)))
+    first.records.update(slurm_state(running(1)))
     first.records.rows["1"].ledger = msgspec.json.encode(ledger).decode()
     first.journal.flush()
 
-    loop = Cycle(Settings(), database, False, NOW_S)
+    cycle = Cycle(Settings(), database, LiveSlurm(), lambda: NOW_S)
     ended = running(1, state="COMPLETED", restarts=1, start_s=NOW_S + 30, end_s=NOW_S + 130)
-    loop._book(world(ended, now_s=NOW_S + 200))
-    assert loop.records.rows["1"].slowdown == pytest.approx((50 + 30 + 100) / 100)
+    cycle._ingest(slurm_state(ended, now_s=NOW_S + 200))
+    assert cycle.records.rows["1"].slowdown == pytest.approx((50 + 30 + 100) / 100)

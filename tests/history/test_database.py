@@ -32,10 +32,11 @@ def server(image):
         yield url
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path, server):
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.docker)])
+def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/new/history.db"
+    server = request.getfixturevalue("server")
     name = f"eaco_{os.urandom(4).hex()}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")

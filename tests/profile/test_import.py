@@ -11,6 +11,7 @@ from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
 from eaco_slurm.profile import delivery, results
 from eaco_slurm.settings import Settings
+from eaco_slurm.slurm.live import LiveSlurm
 
 LIGHT, HEAVY = "a" * 32, "b" * 32
 
@@ -26,75 +27,75 @@ def document(slowdowns=(1.03, 1.04), **changes):
 
 
 @pytest.fixture
-def loop(tmp_path):
+def cycle(tmp_path):
     with closing(Database(f"sqlite:///{tmp_path}/history.db")) as database:
-        yield Cycle(Settings(), database, False, 0)
+        yield Cycle(Settings(), database, LiveSlurm())
 
 
-def add(loop, caller, profile, user=None):
+def add(cycle, caller, profile, user=None):
     body = json.dumps({"profile": profile, "user": user}).encode()
-    return profile_route.add_profile(loop, caller, caller == "root", body)
+    return profile_route.add_profile(cycle, caller, caller == "root", body)
 
 
-def forecast(loop, user):
-    return loop.policy.forecast(Signature(user, LIGHT, LIGHT, ""), 1)
+def forecast(cycle, user):
+    return cycle.policy.forecast(Signature(user, LIGHT, LIGHT, ""), 1)
 
 
-def test_a_profile_is_its_importers_and_outlasts_a_restart(loop):
-    answer = add(loop, "user2", document())
+def test_a_profile_is_its_importers_and_outlasts_a_restart(cycle):
+    answer = add(cycle, "user2", document())
 
     assert (answer["user"], answer["workloads"]) == ("user2", 2)
-    for daemon in (loop, Cycle(Settings(), loop.database, False, 0)):
+    for daemon in (cycle, Cycle(Settings(), cycle.database, LiveSlurm())):
         known = forecast(daemon, "user2")
         assert (known.shares, known.peak_memory_mib, known.power_w) == (True, 2000, 100)
         assert not forecast(daemon, "user1").shares
 
 
-def test_importing_twice_adds_nothing(loop):
-    add(loop, "root", document())
-    answer = add(loop, "root", document())
+def test_importing_twice_adds_nothing(cycle):
+    add(cycle, "root", document())
+    answer = add(cycle, "root", document())
 
     assert (answer["workloads"], answer["pairs"], answer["known"]) == (0, 0, 3)
-    assert len(list(queries.lessons(loop.database))) == 3
+    assert len(list(queries.lessons(cycle.database))) == 3
 
 
-def test_only_an_admin_imports_for_another_user(loop):
+def test_only_an_admin_imports_for_another_user(cycle):
     with pytest.raises(ValueError, match="only an admin"):
-        add(loop, "user1", document(), user="user2")
+        add(cycle, "user1", document(), user="user2")
 
-    assert add(loop, "root", document())["user"] == "user1"
-    assert add(loop, "root", document(), user="user2")["user"] == "user2"
-
-
-def test_only_an_admins_pairs_change_what_is_predicted_for_others(loop):
-    add(loop, "user2", document(pairs=[]))
-    before = forecast(loop, "user2").slowdown
-
-    add(loop, "user1", document((1.0, 1.0)))
-    add(loop, "user1", document((9.0, 9.0)))
-    assert forecast(loop, "user2").slowdown == before
-
-    add(loop, "root", document((9.0, 9.0)))
-    assert forecast(loop, "user2").slowdown > before
+    assert add(cycle, "root", document())["user"] == "user1"
+    assert add(cycle, "root", document(), user="user2")["user"] == "user2"
 
 
-def test_a_users_bad_pair_is_ruled_out(loop):
-    assert add(loop, "user1", document((1.03, 1.04)))["pairs"] == 0
-    assert add(loop, "user1", document((1.03, 1.6)))["pairs"] == 1
+def test_only_an_admins_pairs_change_what_is_predicted_for_others(cycle):
+    add(cycle, "user2", document(pairs=[]))
+    before = forecast(cycle, "user2").slowdown
 
-    (outcome,) = [lesson for lesson in queries.lessons(loop.database) if hasattr(lesson, "members")]
+    add(cycle, "user1", document((1.0, 1.0)))
+    add(cycle, "user1", document((9.0, 9.0)))
+    assert forecast(cycle, "user2").slowdown == before
+
+    add(cycle, "root", document((9.0, 9.0)))
+    assert forecast(cycle, "user2").slowdown > before
+
+
+def test_a_users_bad_pair_is_ruled_out(cycle):
+    assert add(cycle, "user1", document((1.03, 1.04)))["pairs"] == 0
+    assert add(cycle, "user1", document((1.03, 1.6)))["pairs"] == 1
+
+    (outcome,) = [lesson for lesson in queries.lessons(cycle.database) if hasattr(lesson, "members")]
     assert outcome.failed
     assert [(member.signature.user, member.slowdown) for member in outcome.members] == [("user1", None)] * 2
 
 
-def test_a_user_cannot_flood_the_history(loop, monkeypatch):
+def test_a_user_cannot_flood_the_history(cycle, monkeypatch):
     monkeypatch.setattr(profile_route, "MAX_LESSONS_PER_USER", 3)
-    add(loop, "user1", document())
+    add(cycle, "user1", document())
 
     with pytest.raises(ValueError, match="ask an admin"):
-        add(loop, "user1", document(time_s=2e9))
-    assert add(loop, "user1", document())["known"] == 2
-    assert add(loop, "user2", document())["workloads"] == 2
+        add(cycle, "user1", document(time_s=2e9))
+    assert add(cycle, "user1", document())["known"] == 2
+    assert add(cycle, "user2", document())["workloads"] == 2
 
 
 @pytest.mark.parametrize(
@@ -109,10 +110,10 @@ def test_a_user_cannot_flood_the_history(loop, monkeypatch):
         (document(pairs=[{"members": [0, 2]}]), "names a workload that it does not have"),
     ],
 )
-def test_a_bad_profile_is_refused_whole(loop, profile, cause):
+def test_a_bad_profile_is_refused_whole(cycle, profile, cause):
     with pytest.raises(ValueError, match=cause):
-        add(loop, "root", profile)
-    assert not list(queries.lessons(loop.database))
+        add(cycle, "root", profile)
+    assert not list(queries.lessons(cycle.database))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

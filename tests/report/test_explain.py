@@ -81,7 +81,7 @@ def test_a_reused_id_tells_of_the_latest_job(daemon):
 
 def test_a_running_job_has_its_slack(daemon):
     ledger = Ledger(max_slowdown=1.1, grace_s=300, progress_s=1000, lost_s=40)
-    daemon.loop.records.rows["5"] = row = job_row("5", end_s=None, ledger=msgspec.json.encode(ledger).decode())
+    daemon.cycle.records.rows["5"] = row = job_row("5", end_s=None, ledger=msgspec.json.encode(ledger).decode())
     daemon.write([row])
     daemon.show([queued(5)])
     assert "It can still lose 0:06:00" in daemon.eaco("explain", "5")
@@ -102,3 +102,15 @@ def test_an_unknown_job_gets_one_line(daemon, job, cause):
     result = daemon.run("explain", job)
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("state", ["PENDING", "RUNNING", "CANCELLED"])
+def test_after_ids_restart_the_story_is_only_the_newer_jobs(daemon, state):
+    older = job_row("5", START_S - 90_000, name="old")
+    daemon.write([older, decision("5", -90_000, "pin", "old"), decision("5", -5, "queue", "new")])
+    if state == "RUNNING":
+        daemon.write([job_row("5", name="new", state=state, end_s=None)])
+    daemon.show([queued(5, name="new", state=state)])
+    record = daemon.json("explain", "5")["record"]
+    assert reasons(daemon, "5") == ["new"]
+    assert (record and record["name"]) == ("new" if state == "RUNNING" else None)

@@ -53,6 +53,13 @@ def test_the_budget_is_the_slowdown_and_the_grace(daemon):
     assert sorted(daemon.call("/v1/slowdowns")["allowance"]) == [[9, 1], [10, 1]]
 
 
+def test_the_time_that_a_guest_would_have_waited_adds_to_its_budget(daemon):
+    earned_s = {"1": 601, "2": 599}
+    daemon.write([job_row(job, runtime_s=2000, slowdown=2, shared_s=9, earned_s=s) for job, s in earned_s.items()])
+    assert ids(daemon, "--over-budget") == ["2"]
+    assert daemon.json("report", "1")["jobs"][0]["budget_s"] == pytest.approx(2001)
+
+
 def test_jobs_are_chosen_by_id_user_account_and_time(daemon):
     rows = job_row("1_1"), job_row("1_12", START_S + 1), job_row("12", START_S + DAY_S, user="user2", account="lab2")
     daemon.write([*rows, job_row("4", START_S + 2, end_s=None)])

@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eaco_slurm.api import marker
+from eaco_slurm.core.model import GpuLimit
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import constraints, gres, note
 from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.read import cluster
-from eaco_slurm.slurm.read.limits import Limits, Pool
+from eaco_slurm.slurm.read.limits import Limits
 from tests.daemon.samples import CONFIG, queued
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -90,7 +91,7 @@ QOS Records
 QOS=normal(1) GrpWall=N(0.10) MaxWallPJ=90 MinTRESPJ= User Limits= user2(1002)={MaxTRESPU=mem=N(0),gres/gpu=4(1)}
 """
     limits = Limits(shown).of(queued(1), CONFIG)
-    assert set(limits.pools) == {Pool("account dept", 16), Pool("user1 in QOS normal", 4)}
+    assert set(limits.pools) == {GpuLimit("account dept", 16), GpuLimit("user1 in QOS normal", 4)}
     assert (limits.wall_min, limits.gpus_per_job, limits.metered) == (60, 2, {"cpu"})
 
 
