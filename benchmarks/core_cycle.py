@@ -6,7 +6,7 @@ import sys
 import time
 
 from eaco_slurm.core.actions import Place
-from eaco_slurm.core.model import Gpu, Job, Node, Running, Signature, Snapshot, Waiting
+from eaco_slurm.core.model import Gpu, Job, Node, Rank, Running, Signature, Snapshot, Waiting
 from eaco_slurm.core.policy import Policy
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.rules import Rules
@@ -31,7 +31,9 @@ def snapshot(gpus: int, now_s: float) -> Snapshot:
     nodes = tuple(Node(f"n{n}", 8, 32768, 340, 45, "v100", free_cpus=32, free_ram_mib=10**5) for n in range(gpus // 8))
     places = (index if index % 5 else index + 1 for index in range(gpus))
     running = tuple(Running(job(n, 1), (Gpu(f"n{at // 8}", at % 8),), -200 - n % 100) for n, at in enumerate(places))
-    waiting = tuple(Waiting(job(gpus + n, draw.choice([1, 1, 1, 4, 8])), 0, -n, cpus=2) for n in range(gpus))
+    waiting = tuple(
+        Waiting(job(gpus + n, draw.choice([1, 1, 1, 4, 8])), 0, Rank(number=(n,)), cpus=2) for n in range(gpus)
+    )
     return Snapshot(now_s, nodes, running, waiting)
 
 

@@ -2,8 +2,19 @@
 
 from dataclasses import dataclass, replace
 
-from eaco_slurm.core.actions import Pause, Place, Restart, Resume
-from eaco_slurm.core.model import Gpu, Job, Node, Reading, Running, Signature, Snapshot, Waiting
+from eaco_slurm.core.actions import AskForCheckpoint, Pause, Place, Restart, Resume, Stay, Stretch
+from eaco_slurm.core.model import (
+    CheckpointRequest,
+    Gpu,
+    Job,
+    Node,
+    Phase,
+    Reading,
+    Running,
+    Signature,
+    Snapshot,
+    Waiting,
+)
 from eaco_slurm.core.policy import Policy
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.rules import Rules
@@ -43,7 +54,14 @@ def running(job, node="n1", first=0, start_s=0, **more):
 def decide(policy, waiting, residents=(), nodes=NODES, now_s=0, **more):
     """Each job's action, by its id."""
     queue = tuple(one if isinstance(one, Waiting) else Waiting(one, now_s) for one in waiting)
-    return {action.job: action for action in policy.decide(Snapshot(now_s, nodes, tuple(residents), queue, **more))}
+    actions = checked(policy, Snapshot(now_s, nodes, tuple(residents), queue, **more))
+    return {action.job: action for action in actions}
+
+
+def checked(policy, snapshot):
+    actions = policy.decide(snapshot)
+    assert policy.violations(snapshot, actions) == []
+    return actions
 
 
 @dataclass
@@ -52,11 +70,16 @@ class Life:
     duration_s: float
     memory_mib: float
     ready_s: float
+    checkpoint_s: float | None = None  # the work between its periodic checkpoints
     work_s: float = 0
     saved_s: float = 0
     first_start_s: float | None = None
     end_s: float | None = None
     running: Running | None = None
+
+    @property
+    def is_paused(self):
+        return self.running.phase is Phase.PAUSED
 
     @property
     def kept_budget(self):
@@ -71,8 +94,8 @@ class Rig:
         self.reports_speed = lambda: True
         self.obeys = lambda action: True
 
-    def submit(self, job, duration_s):
-        self.lives[job.id] = Life(job, duration_s, WORKLOADS[job.signature.name][1], self.now_s)
+    def submit(self, job, duration_s, checkpoint_s=None):
+        self.lives[job.id] = Life(job, duration_s, WORKLOADS[job.signature.name][1], self.now_s, checkpoint_s)
         return self.lives[job.id]
 
     def run(self, seconds=None):
@@ -95,8 +118,8 @@ class Rig:
         return [other for other in others if set(other.running.gpus) & set(life.running.gpus)]
 
     def _pace(self, life):
-        others = [other for other in self.neighbours(life) if not other.running.paused]
-        return 0 if life.running.paused else self.pace(life, others) if others else 1
+        others = [other for other in self.neighbours(life) if not other.is_paused]
+        return 0 if life.is_paused else self.pace(life, others) if others else 1
 
     def _work(self, life, pace):
         job, util_pct = life.job, WORKLOADS[life.job.signature.name][0]
@@ -106,7 +129,7 @@ class Rig:
         if life.work_s >= life.duration_s:
             life.running, life.end_s = None, self.now_s
             self.policy.finish(job.id, self.now_s, True)
-        elif job.checkpoint_s and life.work_s >= life.saved_s + job.checkpoint_s:
+        elif life.running.asked or (life.checkpoint_s and life.work_s >= life.saved_s + life.checkpoint_s):
             self._checkpoint(life)
 
     def _checkpoint(self, life):
@@ -117,18 +140,23 @@ class Rig:
         lives = [life for life in self.lives.values() if life.end_s is None]
         residents = tuple(life.running for life in lives if life.running)
         queue = tuple(Waiting(x.job, x.ready_s) for x in lives if not x.running and x.ready_s <= self.now_s)
-        for action in self.policy.decide(Snapshot(self.now_s, self.nodes, residents, queue)):
+        for action in checked(self.policy, Snapshot(self.now_s, self.nodes, residents, queue)):
             self.log.append((self.now_s, action))
             if self.obeys(action):
                 self._carry_out(action, self.lives[action.job])
 
     def _carry_out(self, action, life):
         if isinstance(action, Place):
-            life.running = Running(life.job, action.gpus, self.now_s)
+            life.running = Running(life.job, action.gpus, self.now_s, limit_s=action.limit_s, placed_at=len(self.log))
             life.first_start_s = self.now_s if life.first_start_s is None else life.first_start_s
         elif isinstance(action, Pause | Resume):
-            life.running = replace(life.running, paused=isinstance(action, Pause))
+            life.running = replace(life.running, phase=Phase.PAUSED if isinstance(action, Pause) else Phase.RUNNING)
+        elif isinstance(action, AskForCheckpoint):
+            asked = CheckpointRequest(self.now_s, action.reason.code)
+            life.running = replace(life.running, phase=Phase.ASKED, asked=asked)
+        elif isinstance(action, Stay):
+            life.running = replace(life.running, phase=Phase.PAUSED if life.is_paused else Phase.RUNNING, asked=None)
+        elif isinstance(action, Stretch):
+            life.running = replace(life.running, limit_s=action.limit_s)
         elif isinstance(action, Restart):
-            if action.at_checkpoint:
-                self._checkpoint(life)
             life.running, life.work_s, life.ready_s = None, life.saved_s, self.now_s + RULES.restart_s

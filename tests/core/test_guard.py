@@ -3,16 +3,16 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from eaco_slurm.core.actions import Pause, Place, Restart, Resume
-from eaco_slurm.core.model import Reading
+from eaco_slurm.core.actions import AskForCheckpoint, Pause, Place, Restart, Resume
+from eaco_slurm.core.model import Phase, Reading
 from eaco_slurm.core.state.ledger import Ledger
 from tests.core.rig import RULES, Rig, decide, job, running, taught
 
 
-def pair(duration_s=60, rig=None, **guest):
+def pair(duration_s=60, rig=None, checkpoint_s=None, **guest):
     rig = rig or Rig(taught(runtime_s=duration_s))
     host = rig.submit(job("host", "resnet18"), duration_s)
-    return rig, host, rig.submit(job("guest", "alexnet", **guest), duration_s)
+    return rig, host, rig.submit(job("guest", "alexnet", **guest), duration_s, checkpoint_s)
 
 
 def slows_host(life, others):
@@ -52,7 +52,7 @@ def test_a_failed_pair_is_not_tried_again_even_after_the_daemon_restarts_but_oth
         fresh.learn(outcome)
     for policy in rig.policy, fresh:
         again = decide(policy, [job("1", "alexnet"), job("2", "resnet18")], now_s=rig.now_s)["2"]
-        assert again.hosts == () and "failed" in again.refused[0].reason
+        assert again.hosts == () and "failed" in again.refused[0].reason.sentence
         assert decide(policy, [job("3", "alexnet"), job("4", "vgg16")], now_s=rig.now_s)["4"].hosts == ("3",)
 
 
@@ -70,12 +70,12 @@ def test_a_pair_that_turns_bad_later_leaves_the_host_in_budget_by_bounded_pauses
 
 @pytest.mark.parametrize("how", [{"checkpoint_s": 15}, {"checkpoints_on_request": True}])
 def test_a_guest_with_checkpoints_leaves_a_pair_that_turns_bad_and_both_keep_their_budgets(how):
-    rig, host, guest = pair(600, checkpoints=True, **how)
+    rig, host, guest = pair(600, **how)
     rig.run(40)
     rig.pace = lambda life, others: 0.6
     rig.run()
     [(_, restart)] = rig.actions(Restart)
-    assert (restart.job, restart.at_checkpoint) == ("guest", "checkpoints_on_request" in how)
+    assert (restart.job, bool(rig.actions(AskForCheckpoint))) == ("guest", "checkpoints_on_request" in how)
     assert host.kept_budget and guest.kept_budget
 
 
@@ -96,7 +96,7 @@ def test_the_guest_is_removed_as_the_gpu_nears_full_whoever_grows():
         host.memory_mib += 300
         rig.run(1)
     [(_, restart)] = rig.actions(Restart)
-    assert restart.job == "guest" and "memory" in restart.reason
+    assert restart.job == "guest" and "memory" in restart.reason.sentence
 
 
 def test_a_guest_that_differs_from_its_history_is_measured_alone():
@@ -139,8 +139,9 @@ def test_stored_ledgers_carry_the_promise_over_a_restart_of_the_daemon():
 def test_a_pinned_job_that_starts_later_loses_nothing_and_stays_the_host():
     policy, host, guest = taught(), job("host", "resnet18"), job("guest", "alexnet")
     decide(policy, [host, guest])
-    decide(policy, [], [running(guest), running(host)], now_s=1)
-    started = [running(guest, start_s=3), running(host, start_s=4)]
+    pinned = [running(guest, placed_at=0.001, phase=Phase.PINNED), running(host, phase=Phase.PINNED)]
+    decide(policy, [], pinned, now_s=1)
+    started = [running(guest, start_s=3, placed_at=0.001), running(host, start_s=4)]
     decide(policy, [], started, now_s=4)
     assert policy.ledger("host").lost_s == 0
     for time_s in range(5, 10):
@@ -159,7 +160,7 @@ def test_a_requeue_by_its_owner_costs_a_job_no_slack():
 
 
 def test_a_paused_job_whose_host_has_gone_is_resumed():
-    assert isinstance(decide(taught(), [], [running(job("1", "alexnet"), paused=True)], now_s=50)["1"], Resume)
+    assert isinstance(decide(taught(), [], [running(job("1", "alexnet"), phase=Phase.PAUSED)], now_s=50)["1"], Resume)
 
 
 @pytest.mark.parametrize("moves", [True, False])
@@ -167,7 +168,7 @@ def test_a_job_that_was_measured_alone_moves_into_company_at_a_checkpoint(moves)
     rig = Rig(taught(replace(RULES, moves=moves), gpus=()))
     lives = [
         rig.submit(job("host", "vgg16", 4, time_limit_s=1200), 600),
-        rig.submit(job("guest", "alexnet", 4, time_limit_s=1200, checkpoints=True, checkpoint_s=30), 600),
+        rig.submit(job("guest", "alexnet", 4, time_limit_s=1200), 600, checkpoint_s=30),
     ]
     rig.run()
     assert [action.hosts for _, action in rig.actions(Place, "guest")] == ([(), ("host",)] if moves else [()])
@@ -175,8 +176,8 @@ def test_a_job_that_was_measured_alone_moves_into_company_at_a_checkpoint(moves)
 
 
 def test_a_job_moves_off_a_nearly_empty_node():
-    policy, mover = taught(runtime_s=600), job("mover", "bert", checkpoints=True, checkpoints_on_request=True)
+    policy, mover = taught(runtime_s=600), job("mover", "bert", checkpoints_on_request=True)
     residents = [running(job("stays", "bert", 3, time_limit_s=5000), "n1"), running(mover, "n2")]
     decide(policy, [], residents)
-    [restart] = decide(policy, [], residents, now_s=30).values()
-    assert (restart.job, restart.at_checkpoint, restart.reason) == ("mover", True, "it takes less energy on n1")
+    [asked] = decide(policy, [], residents, now_s=30).values()
+    assert (type(asked), asked.job, asked.reason.sentence) == (AskForCheckpoint, "mover", "it takes less energy on n1")

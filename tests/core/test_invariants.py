@@ -43,7 +43,8 @@ class CheckedRig(Rig):
         assert older or left_now or not self.neighbours(life), f"a host was disturbed: {action}"
         if isinstance(action, Restart):
             assert life.job.restartable
-            assert life.job.checkpoints or self.now_s <= life.running.start_s + RULES.trial_s
+            checkpoints = life.checkpoint_s or life.job.checkpoints_on_request
+            assert checkpoints or self.now_s <= life.running.start_s + RULES.trial_s
 
 
 def random_nodes(draw):
@@ -58,8 +59,7 @@ def random_nodes(draw):
     )  # fmt: skip
 
 
-def random_job(draw, job_id):
-    checkpoints = draw.choice([{}, {"checkpoint_s": 15}, {"checkpoints_on_request": True}])
+def random_job(draw, job_id, checkpoints_on_request):
     return job(
         job_id,
         draw.choice(list(WORKLOADS)),
@@ -70,8 +70,7 @@ def random_job(draw, job_id):
         sharing_group=draw.choice("aaab"),
         shares=draw.random() < 0.9,
         restartable=draw.random() < 0.9,
-        checkpoints=bool(checkpoints),
-        **checkpoints,
+        checkpoints_on_request=checkpoints_on_request,
     )
 
 
@@ -84,7 +83,8 @@ def test_random_clusters(seed):
     rig.reports_speed = lambda: draw.random() < 0.8
     rig.obeys = lambda action: isinstance(action, Place) or draw.random() < 0.9
     for index in range(16):
-        rig.submit(random_job(draw, str(index)), draw.uniform(5, 150))
+        checkpoint_s, on_request = draw.choice([(None, False), (15, False), (None, True)])
+        rig.submit(random_job(draw, str(index), on_request), draw.uniform(5, 150), checkpoint_s)
         harm[draw.choice(list(WORKLOADS))] = draw.choice([0.96, 0.96, 0.7])
         if draw.random() < 0.7:
             rig.run(draw.randint(1, 15))

@@ -2,11 +2,23 @@ from dataclasses import replace
 
 import pytest
 
-from eaco_slurm.core.actions import Place, Queue, Wait
-from eaco_slurm.core.model import Gpu, Job, Promise, Reading, Signature, Waiting
+from eaco_slurm.core.actions import Lease, Place, Queue, Wait
+from eaco_slurm.core.model import (
+    CheckpointRequest,
+    Gpu,
+    Job,
+    Phase,
+    Rank,
+    Reading,
+    Reservation,
+    Signature,
+    Snapshot,
+    Waiting,
+)
 from eaco_slurm.core.policy import Policy
 from eaco_slurm.core.predict.records import Run
-from tests.core.rig import NODES, RULES, decide, job, running, signature, taught
+from eaco_slurm.core.reasons import Code
+from tests.core.rig import NODES, RULES, checked, decide, job, running, signature, taught
 
 HOST = running(job("host", "alexnet", 4, time_limit_s=100))
 GUEST = job("guest", "resnet18", 4, time_limit_s=100)
@@ -34,13 +46,13 @@ def test_peaks_that_do_not_fit_keep_jobs_apart_and_say_so():
     second = decide(taught(), [job("1", "vgg16"), job("2", "vgg16")])["2"]
     assert second.hosts == ()
     assert second.gpus == (Gpu("n1", 1),)
-    assert "MiB" in second.refused[0].reason
+    assert "MiB" in second.refused[0].reason.sentence
 
 
 def test_a_busy_gpu_takes_no_guest():
     action = decide(taught(), [GUEST], [running(job("host", "bert", 4))])["guest"]
     assert action.hosts == ()
-    assert "99% busy" in action.refused[0].reason
+    assert "99% busy" in action.refused[0].reason.sentence
 
 
 @pytest.mark.parametrize(
@@ -94,13 +106,15 @@ def test_what_a_node_must_be(change):
     assert not joins(nodes=(replace(NODES[0], **change), *NODES[1:]))
 
 
-@pytest.mark.parametrize("state", [{"paused": True}, {"leaving": True}])
-def test_nobody_joins_a_job_that_is_paused_or_leaving(state):
-    assert not joins(host=replace(HOST, **state))
+@pytest.mark.parametrize("phase", [Phase.PAUSED, Phase.ASKED, Phase.REQUEUED])
+def test_nobody_joins_a_job_that_is_paused_or_leaving(phase):
+    asked = CheckpointRequest(0, Code.SAVES_ENERGY) if phase is Phase.ASKED else None
+    host = replace(HOST, job=replace(HOST.job, checkpoints_on_request=True), phase=phase, asked=asked)
+    assert not joins(host=host)
 
 
 def test_no_guest_is_admitted_while_sharing_is_paused():
-    assert not joins(sharing=False)
+    assert not joins(why_not_sharing="an admin has paused sharing")
 
 
 def test_alpha_of_zero_cares_only_for_time():
@@ -121,42 +135,59 @@ def test_cpus_and_ram_are_spent_within_a_cycle(need):
 
 
 def test_the_higher_rank_gets_the_last_place():
-    queue = [Waiting(job("low", "bert", 4), 0, rank=1), Waiting(job("high", "bert", 4), 0, rank=2)]
+    queue = [Waiting(job("low", "bert", 4), 0, Rank(priority=1)), Waiting(job("high", "bert", 4), 0, Rank(priority=2))]
     actions = decide(taught(), queue, nodes=NODES[:1])
     assert (type(actions["high"]), type(actions["low"])) == (Place, Queue)
 
 
-@pytest.mark.parametrize(("by_s", "rank", "shares"), [(129, 1, False), (131, 1, True), (10, 0, True)])
-def test_a_promise_binds_lower_ranks_by_their_stretched_limits(by_s, rank, shares):
-    assert joins(promises=(Promise((Gpu("n1", 3),), by_s, rank, "job 9"),)) == shares
+def reserved(start_at):
+    return (Reservation("repairs", frozenset({"n1"}), start_at, start_at + 1000),)
 
 
-def test_a_host_is_not_slowed_past_a_promise_on_its_other_gpus():
-    promises = (Promise((Gpu("n1", 3),), 110, 1, "job 9"),)
-    actions = decide(taught(), [job("guest", "alexnet", time_limit_s=10)], [HOST], NODES[:1], promises=promises)
-    assert "job 9" in actions["guest"].refused[0].reason
+def plain(job_id, gpus, priority):
+    return Waiting(job(job_id, "plain", gpus, shares=False), 0, Rank(priority=priority), wants_pin=False)
 
 
-def test_a_host_with_no_limit_takes_a_guest_that_ends_before_the_promise():
+@pytest.mark.parametrize(("start_at", "shares"), [(179, False), (180, True)])
+def test_a_reservation_binds_jobs_by_their_stretched_limits(start_at, shares):
+    """The budget makes 130 s of 100, and Slurm's limits are whole minutes."""
+    assert joins(reservations=reserved(start_at)) == shares
+
+
+@pytest.mark.parametrize(("priority", "answer"), [(2, Queue), (0, Place)])
+def test_a_waiting_job_binds_only_lower_ranks(priority, answer):
+    guest = replace(GUEST, time_limit_s=1000)
+    assert type(decide(taught(), [guest, plain("9", 4, priority)], [HOST], NODES[:1])["guest"]) is answer
+
+
+def test_a_host_is_not_slowed_past_a_reservation():
+    guest = job("guest", "alexnet", time_limit_s=10)
+    actions = decide(taught(), [guest], [HOST], NODES[:1], reservations=reserved(110))
+    assert "reservation repairs" in actions["guest"].refused[0].reason.sentence
+
+
+def test_a_host_with_no_limit_takes_a_guest_that_ends_before_a_waiting_job_can_start():
     host = running(job("host", "alexnet", time_limit_s=None), "n1")
-    promises = (Promise(host.gpus, 10**7, 1, "job 9"),)
-    actions = decide(taught(), [job("guest", "alexnet", time_limit_s=10)], [host], NODES[:1], promises=promises)
+    actions = decide(taught(), [job("guest", "alexnet", time_limit_s=10), plain("9", 4, 2)], [host], NODES[:1])
     assert actions["guest"].gpus == host.gpus
 
 
-def test_a_lone_job_keeps_off_promised_gpus():
-    promises = (Promise((Gpu("n1", 0), Gpu("n1", 1)), 50, 1, "a reservation"),)
-    assert decide(taught(), [job("1", "new")], nodes=NODES[:1], promises=promises)["1"].gpus == (Gpu("n1", 2),)
+def test_a_lone_job_keeps_off_a_node_that_is_reserved_before_its_limit():
+    def node_of(time_limit_s):
+        lone = job("1", "new", time_limit_s=time_limit_s)
+        return decide(taught(), [lone], [running(job("0", "bert"))], reservations=reserved(500))["1"].gpus[0].node
+
+    assert (node_of(100), node_of(1000)) == ("n1", "n2")
 
 
-def test_a_job_on_several_nodes_gets_the_same_slots_where_it_must():
+def test_a_job_on_several_nodes_gets_the_same_slots_on_each():
     residents = [running(job("a", "bert", 2), "n1", 0), running(job("b", "bert", 2), "n2", 2)]
-    action = decide(taught(), [job("wide", "new", 2, node_count=2)], residents, same_slots=True)["wide"]
+    action = decide(taught(), [job("wide", "new", 2, node_count=2)], residents)["wide"]
     assert len({gpu.node for gpu in action.gpus}) == len({gpu.slot for gpu in action.gpus}) == 2
 
 
 def test_jobs_on_several_nodes_share():
-    actions = decide(taught(), [job(name, "alexnet", 4, node_count=2) for name in "ab"], same_slots=True)
+    actions = decide(taught(), [job(name, "alexnet", 4, node_count=2) for name in "ab"])
     assert set(actions["a"].gpus) == set(actions["b"].gpus)
 
 
@@ -171,26 +202,31 @@ def test_the_papers_order_takes_the_busiest_candidate():
     assert decide(taught(replace(RULES, placement="busiest")), [job("1", "alexnet")], residents)["1"].hosts == ("busy",)
 
 
+def sweep(*tasks):
+    return Waiting(job("7", "new", sweep="7"), 0, tasks=tasks)
+
+
 def test_a_sweep_sends_one_task_ahead_and_packs_behind_it():
-    policy, tasks = Policy(RULES), [Waiting(job(str(index), "new"), 0, sweep="7") for index in range(3)]
-    first = decide(policy, tasks)
-    assert [type(action) for action in first.values()] == [Place, Wait, Wait]
-    scout = [running(tasks[0].job)]
-    assert isinstance(decide(policy, tasks[1:], scout, now_s=1)["1"], Wait)
+    policy = Policy(RULES)
+    first = checked(policy, Snapshot(0, NODES, (), (sweep(0, 1, 2),)))
+    assert [(type(action), action.job) for action in first] == [(Place, "7_0"), (Wait, "7"), (Lease, "7")]
+    assert first[-1].tasks == (1, 2)
+    scout, rest = [running(job("7_0", "new", sweep="7"))], [replace(sweep(1, 2), leased_until=30)]
+    assert decide(policy, rest, scout, now_s=1) == {}
     for time_s in (2, 3):
-        policy.observe(Reading("0", time_s, 10, 2000, 20, 5))
-    assert decide(policy, tasks[1:], scout, now_s=3)["1"].hosts == ("0",)
+        policy.observe(Reading("7_0", time_s, 10, 2000, 20, 5))
+    assert decide(policy, rest, scout, now_s=3)["7_1"].hosts == ("7_0",)
 
 
 def test_a_sweep_does_not_wait_for_ever():
-    task = Waiting(job("1", "new"), 0, sweep="7")
-    action = decide(Policy(RULES), [task], [running(job("0", "new"))], now_s=RULES.sweep_wait_s)["1"]
-    assert isinstance(action, Place)
+    scout = running(job("7_0", "new", sweep="7"))
+    assert isinstance(decide(Policy(RULES), [sweep(1)], [scout], now_s=RULES.sweep_wait_s)["7_1"], Place)
 
 
 def test_a_placement_that_did_not_happen_is_repeated():
     policy = taught()
-    assert decide(policy, [HOST.job, GUEST]) == decide(policy, [HOST.job, GUEST], now_s=1)
+    first, second = (decide(policy, [HOST.job, GUEST], now_s=now_s) for now_s in (0, 1))
+    assert second == {job_id: replace(place, until=place.until + 1, queued_at=1) for job_id, place in first.items()}
     assert policy.finish("guest", 2, False) is None
 
 

@@ -1,7 +1,10 @@
+import gc
 import random
+import tracemalloc
 
 import pytest
 
+from eaco_slurm.core.predict import recent
 from eaco_slurm.core.predict.interference import PAPER_SETS, Hinge, Interference
 from eaco_slurm.core.predict.profiles import Profiles
 from eaco_slurm.core.predict.records import Member, Outcome, Run
@@ -78,3 +81,34 @@ def test_many_large_runs_do_not_push_out_the_one_that_vouches_for_a_small_job():
     for number, gpus in enumerate([1] + [4] * 20):
         profiles.learn(Run(signature("a"), gpus, "v100", 100, 20, 4000, 50, 9), number)
     assert profiles.find(signature("a"), 1).peak_memory_mib == 4000
+
+
+def flood(policy, numbers, user="user2"):
+    """Each job is a workload of its own, and fails beside another."""
+    for number in numbers:
+        one, other = signature(f"once{number}", user), signature(f"beside{number}", user)
+        policy.learn(Run(one, 1, "v100", 60, 10, 1000, 20, 5))
+        policy.learn(Outcome((Member("1", one, 20, 1.04), Member("2", other, 20, 1.04)), "v100", 1.04, None, True))
+
+
+def test_one_off_workloads_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(recent, "MAX_ENTRIES", 50)
+    policy, sizes = taught(), []
+    tracemalloc.start()
+    try:
+        for numbers in range(500), range(500, 1500):
+            flood(policy, numbers)
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 20_000
+
+
+def test_a_flood_costs_only_its_own_user_history(monkeypatch):
+    monkeypatch.setattr(recent, "MAX_ENTRIES", 50)
+    policy = taught()
+    flood(policy, range(200))
+    known = [signature("alexnet"), signature("once0", "user2"), signature("once199", "user2")]
+    assert [policy.forecast(one, 1).runtime_s for one in known] == [60, None, 60]
+    assert policy.forecast(signature("alexnet"), 1).util_pct == 4.72

@@ -3,70 +3,96 @@
 import math
 from dataclasses import replace
 
-from eaco_slurm.core.model import Gpu
-from eaco_slurm.daemon import quota
-from eaco_slurm.daemon.lineup import Usher
-from eaco_slurm.daemon.promises import Plan, Stay
-from eaco_slurm.daemon.survey import Survey
-from eaco_slurm.settings import Sharing
-from eaco_slurm.slurm.read.cluster import Reservation
-from tests.daemon.samples import NODES, NOW_S, queued, running, world
+import pytest
 
-GPUS = [Gpu(node, slot) for node in NODES for slot in range(2)]
-LIMIT = "ClusterName=c Account=lab UserName=user1(1) Partition= GrpTRES=gres/gpu=4(0)"
+from eaco_slurm.core.model import Gpu, GpuLimit, Node, Rank, Reservation, Running, Site, Snapshot, Waiting
+from eaco_slurm.core.place.backfill import Plan
+from eaco_slurm.core.place.eligibility import Line
+from eaco_slurm.core.place.quota import share_out
+from eaco_slurm.core.predict.interference import Interference
+from eaco_slurm.core.predict.profiles import Profiles
+from eaco_slurm.core.state.tracker import Tracker
+from tests.core.rig import RULES, job, running
 
-
-def lineup_of(cluster):
-    usher = Usher(cluster, Sharing())
-    return usher.line_up(Survey(), {}, ""), usher
+NODES = tuple(Node(name, 2, 32768, 340, 45, "v100", free_cpus=8, free_ram_mib=1000) for name in ("n1", "n2"))
+GPUS = [Gpu(node.name, slot) for node in NODES for slot in range(2)]
+YEAR_S = 365 * 86400
 
 
-def plan_of(cluster, ends_s):
-    plan = Plan(cluster, [Stay((gpu,), NOW_S + end_s, 4, 0) for gpu, end_s in zip(GPUS, ends_s, strict=True)])
-    plan.book_queue(*lineup_of(cluster), {})
+def waiting(number, gpus=1, priority=1, cpus=1, **more):
+    return Waiting(job(str(number), "plain", gpus, **more), 0, Rank(priority=priority, number=(number,)), cpus=cpus)
+
+
+def line_of(snapshot):
+    line = Line()
+    line.update(snapshot)
+    return line
+
+
+def plan_of(queue, limits_s, now_s=0, **more):
+    """The first GPUs are held by jobs with these limits."""
+    jobs = (job(f"r{index}", "plain", time_limit_s=limit_s) for index, limit_s in enumerate(limits_s))
+    residents = tuple(Running(one, (gpu,), 0, cpus=4) for one, gpu in zip(jobs, GPUS, strict=False))
+    snapshot, tracker = (
+        Snapshot(now_s, NODES, residents, tuple(queue), **more),
+        Tracker(RULES, Profiles(), Interference()),
+    )
+    tracker.update(snapshot)
+    plan = Plan(snapshot, tracker.occupancy)
+    for entry in line_of(snapshot).ready:
+        plan.queue(entry.waiting)
     return plan
 
 
 def test_each_waiting_job_is_promised_the_gpus_that_come_free_first():
-    jobs = queued(1, gpus=2, limit_min=10), queued(2, priority=9, limit_min=1), queued(3, gpus=4, node_count=2)
-    plan = plan_of(world(*jobs, queued(4, dependency="afterok:9"), queued(5, priority=0)), [100, 900, 300, 400])
-    assert [(one.promise.to, one.promise.by_s - NOW_S, set(one.promise.gpus)) for one in plan.bookings] == [
-        ("job 2", 100, {GPUS[0]}),
-        ("job 1", 400, set(GPUS[2:])),
-        ("job 3", 1000, set(GPUS)),
-    ]
+    queue = [waiting(1, 2, time_limit_s=600), waiting(2, priority=9, time_limit_s=60), waiting(3, 2, node_count=2)]
+    plan = plan_of([replace(waiting(0), depends_on=frozenset("9")), *queue], [100, 900, 300, 400])
+    promises = [(100, "job 2"), (1000, "job 3"), (400, "job 1"), (400, "job 1")]
+    for gpu, (due_at, to) in zip(GPUS, promises, strict=True):
+        assert (plan.delayed_by(gpu, due_at), plan.delayed_by(gpu, due_at + 1)) == (None, to)
 
 
-def test_a_promise_binds_only_those_that_rank_lower_and_stay_longer():
-    plan = plan_of(world(queued(1)), [100, math.inf, math.inf, math.inf])
-    stays = [(GPUS[0], 101, -1), (GPUS[0], 100, -1), (GPUS[0], 101, 1), (GPUS[1], 101, -1)]
-    broken = [plan.broken_by(Stay((gpu,), NOW_S + end_s, 1, 1), rank) for gpu, end_s, rank in stays]
-    assert [bool(promise) for promise in broken] == [True, False, False, False]
+def test_a_promise_binds_only_its_own_gpus():
+    plan = plan_of([waiting(1)], [100, None, None, None])
+    assert [plan.delayed_by(gpu, 101) for gpu in GPUS[:2]] == ["job 1", None]
+
+
+def test_a_short_job_is_planned_into_the_gap_before_a_promise():
+    plan = plan_of([waiting(1, 2), waiting(2, time_limit_s=60)], [100, 900, None, None])
+    assert [plan.delayed_by(gpu, 101) for gpu in GPUS[:2]] == ["job 2", None]
 
 
 def test_a_guest_may_not_take_the_cpus_of_a_waiting_job():
-    nodes = {name: replace(node, free_cpus=8) for name, node in NODES.items()}
-    plan = plan_of(world(queued(1, cpus=10), nodes=nodes), [100, math.inf, math.inf, math.inf])
-    assert [bool(plan.broken_by(Stay((GPUS[1],), math.inf, cpus, 1), -1)) for cpus in (2, 3)] == [False, True]
+    plan = plan_of([waiting(1, cpus=10)], [100, None, None, None])
+    assert [plan.crowded_out("n1", math.inf, cpus, 1) for cpus in (2, 3)] == [None, "job 1"]
 
 
-def test_reservations_close_nodes_now_and_bind_everybody_later():
-    now, later = (Reservation(f"r{n}", frozenset([f"n{n}"]), NOW_S + 60 * (n - 1), NOW_S + 900) for n in (1, 2))
-    cluster = world(reservations=[now, later])
-    usher, job = Usher(cluster, Sharing()), queued(1)
-    inside = replace(job, asked=job.asked._replace(reservation="r1"))
-    assert (usher.nodes_for(job), usher.nodes_for(inside)) == ({"n2"}, {"n1"})
-    assert Plan(cluster, []).broken_by(Stay((GPUS[2],), NOW_S + 61, 1, 1), 1e9).to == "reservation r2"
-
-
-def test_jobs_wait_for_a_gpu_limit_only_while_shards_hide_its_use():
-    array = queued(3, array_id=3, tasks=(0, 1, 2))
-    waiting = queued(2), array, queued(4, dependency="afterok:1"), queued(5, user="user2")
-    for pinned_slots, expected in (((0, 1), ["3_[1-2]", "4"]), ((), [])):
-        cluster = world(running(1, gpus=2, pinned_slots=pinned_slots), *waiting, limits=LIMIT)
-        assert [job.id for job, _ in quota.apply(cluster, lineup_of(cluster)[0]).values()] == expected
+def test_a_reservation_binds_everybody():
+    plan = plan_of([], [], reservations=(Reservation("r2", frozenset(["n2"]), 60, 900),))
+    stays = (GPUS[2], 61), (GPUS[2], 60), (GPUS[0], 61)
+    assert [plan.delayed_by(*stay) for stay in stays] == ["reservation r2", None, None]
 
 
 def test_jobs_without_a_limit_cannot_keep_a_waiting_job_off_for_ever():
-    plan = plan_of(world(queued(1)), [running(9).limit_s - 50] * 4)
-    assert plan.broken_by(Stay((GPUS[0],), NOW_S + queued(2).limit_s, 1, 1), -1).to == "job 1"
+    plan = plan_of([waiting(1)], [None] * 4, now_s=50)
+    assert {plan.delayed_by(gpu, 50 + YEAR_S) for gpu in GPUS} == {"job 1", None}
+
+
+@pytest.mark.parametrize(("backfills", "first"), [(True, None), (False, "job 1")])
+def test_without_backfill_nobody_passes_a_job_that_cannot_start(backfills, first):
+    assert plan_of([waiting(1, 2, node_count=2)], [100], site=Site(backfills)).goes_first("n2") == first
+
+
+@pytest.mark.parametrize(("on_shards", "expected"), [(True, {"3": 1, "4": 0}), (False, {})])
+def test_jobs_wait_for_a_gpu_limit_only_while_shards_hide_its_use(on_shards, expected):
+    limits = (GpuLimit("user1", 4),)
+    queue = (
+        waiting(2, gpu_limits=limits),
+        replace(waiting(3, gpu_limits=limits, sweep="3"), tasks=(0, 1, 2)),
+        replace(waiting(4, gpu_limits=limits), depends_on=frozenset("1")),
+        waiting(5),
+    )
+    resident = running(job("1", "plain", 2, shares=on_shards, gpu_limits=limits))
+    snapshot = Snapshot(0, NODES, (resident,), tuple(replace(one, wants_pin=False) for one in queue))
+    quota = share_out(line_of(snapshot), snapshot)
+    assert {entry.waiting.job.id: quota.fitting[entry] for entry in quota.held} == expected

@@ -13,7 +13,9 @@ NODES = {
     name: GpuNode(name, 2, "v100", 4, frozenset(), True, True, 32, 64000, 64000, frozenset()) for name in ("n1", "n2")
 }
 PARTITION = Partition("gpu", frozenset(NODES), True, 1, None, "", False, PerGpu())
-CONFIG = Config((24, 11, 5), PerGpu(), False, False, True, True, {"gpu": PARTITION})
+CONFIG = Config(
+    (24, 11, 5), PerGpu(), has_accounting=False, truncates_logs=True, takes_markers=True, partitions={"gpu": PARTITION}
+)
 
 
 def queued(raw_id, gpus=1, cpus=1, **changed):
