@@ -24,6 +24,7 @@ PAYBACK = 12.0  # times what a node draws during a restart: the least that a mov
 SCARCITY = 0.3  # of what its GPUs would cost it alone: the least that a job's last affordable move must save
 LEAST_GAIN = 0.25  # of what staying costs, so that noise in the estimates moves nobody
 PATIENCE = 0.05  # of the work that a job has left: the time until it is considered again
+EAGERNESS = 4.0
 FOLLOWERS = 2  # other jobs that may have to leave a node for it to sleep
 NEARLY_EMPTY = 0.5  # their load on it
 REVIEWS_PER_CYCLE = 16
@@ -42,7 +43,7 @@ class Mover:
         self._cluster = None
         due = (tracked for tracked in jobs if now_s >= tracked.move_review_at and self._can_go_now(tracked, budgets))
         for tracked in islice(due, REVIEWS_PER_CYCLE):
-            patience = PATIENCE if tracked.neighbours or not self._could_join(tracked) else PATIENCE / 4
+            patience = PATIENCE if tracked.neighbours or not self._could_join(tracked) else PATIENCE / EAGERNESS
             tracked.review_move_at(now_s + max(rules.trial_s, patience * budgets.of(tracked).left_s))
             if choice := self._better_place(tracked, snapshot, budgets):
                 self._book(tracked, choice, now_s)

@@ -18,6 +18,7 @@ GPU_WEIGHT = 0.4  # the part of a node's static power that is charged by the GPU
 IDLE_HOST = 0.5  # the part of its saving that a guest wastes on an idle host, which a larger guest could have had
 CROWDING = 3.0
 MOST_WASTE = 0.6
+BLUR = 0.8
 BEST_FIT = 0.02  # keeps the emptier nodes free for larger jobs, where all else is equal
 
 
@@ -114,7 +115,7 @@ def _outlasts_s(one: End, other: End, end_weight: float) -> float:
     if not other.in_s:
         return one.in_s
     gap_s = one.in_s - other.in_s
-    blur_s = min(0.8 * math.hypot(one.spread_s, other.spread_s), math.sqrt(one.in_s * other.in_s) / 2)
+    blur_s = min(BLUR * math.hypot(one.spread_s, other.spread_s), math.sqrt(one.in_s * other.in_s) / 2)
     outlasts_s = (gap_s + math.hypot(gap_s, blur_s)) / 2
     if end_weight in (0, 1) or not one.in_s:
         return end_weight * outlasts_s

@@ -1,0 +1,47 @@
+"""What each fitted constant earns: the points of energy that are lost when it is set to a value that does nothing.
+
+usage: constants.py SCENARIO_DIR...
+"""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+from eaco_slurm.sim.folder import read_scenario
+from eaco_slurm.sim.results import saved_pct
+from eaco_slurm.sim.run import REFERENCE, run
+
+NEUTRAL = {
+    "place.cost.CROWDING": 0,
+    "place.cost.IDLE_HOST": 0,
+    "moves.FOLLOWERS": 0,
+    "moves.EAGERNESS": 1,
+    "place.cost.BEST_FIT": 0,
+    "place.cost.BLUR": 0,
+    "state.budget.MOVABLE_END_WEIGHT": 1,
+    "place.admission.WORTHWHILE": float("inf"),
+    "moves.SCARCITY": 0,
+    "moves.LEAST_GAIN": 0,
+    "moves.PAYBACK": 0,
+    "place.cost.GPU_WEIGHT": 0,
+    "place.admission.CAUTION": 0,
+    "place.admission.TRIAL_MARGIN": 0,
+}
+
+
+def main() -> None:
+    for folder in sys.argv[1:]:
+        scenario = read_scenario(Path(folder))
+        plain_kwh, shipped = run(scenario, REFERENCE).figures.energy_kwh, run(scenario, "eaco").figures
+        shipped_pct = saved_pct(shipped.energy_kwh, plain_kwh)
+        print(f"{scenario.name}: {shipped_pct:.2f}%, {shipped.evictions} restarts, {shipped.over_budget_jobs} over budget")
+        for name, value in NEUTRAL.items():
+            with mock.patch(f"eaco_slurm.core.{name}", value):
+                without = run(scenario, "eaco").figures
+            points = shipped_pct - saved_pct(without.energy_kwh, plain_kwh)
+            harm = f"{without.evictions} restarts, {without.over_budget_jobs} over budget"
+            print(f"  {name:<32} earns {points:+.2f}; without it {harm}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
