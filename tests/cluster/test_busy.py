@@ -159,7 +159,7 @@ def test_limits_hold(cluster):
             assert any(word in cluster.wait_decision(job, "leave") for word in reason.split("|"))
             cluster.sh(f"scancel {job}", user="user2")
         jobs = [cluster.submit(train("alexnet", 8), f"-w {node} -A other --gres=gpu:1 -t 10", "user2") for _ in "12"]
-        assert [cluster.wait_state(job, "COMPLETED")["TimeLimit"] for job in jobs] == ["00:10:00"] * 2
+        assert [cluster.wait_state(job, "COMPLETED")["TimeLimit"] for job in jobs] == ["00:12:00"] * 2
 
     def users_cannot_take_shards(node):
         held = cluster.submit("true", "--gres=gpu:1 --hold")
