@@ -1,13 +1,21 @@
 import json
+import math
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import combinations
+from unittest import mock
 
 import pytest
 
+from eaco_slurm.core.policy import Policy
 from eaco_slurm.sim.folder import BUILT_IN, read_scenario
 from eaco_slurm.sim.run import POLICIES, run
 from eaco_slurm.sim.scenario import MeasuredSet
+
+# The first jobs hardly queue on the whole cluster, so they also run on a few nodes.
+CAMPUSES = [("campus", None), ("campus-full", None), ("campus", 4)]
 
 
 def first_jobs(name, count, **cluster):
@@ -92,18 +100,93 @@ def test_a_size_that_does_not_divide_among_nodes_gets_exactly_its_gpus():
         assert (len(set(stretch.gpus)), len({gpu.node for gpu in stretch.gpus})) == (9, 2)
 
 
+def audit(shared, *arguments):
+    return json.loads(
+        subprocess.run([sys.executable, shared / "tools/audit.py", *arguments], capture_output=True).stdout
+    )
+
+
+def audited(name, jobs, policy, shared, simulate, folder, nodes=None):
+    """The simulator's figures and the audit's, for the first jobs of a scenario."""
+    for file in (shared / "scenarios" / name).iterdir():
+        lines = file.read_text().splitlines(keepends=True)
+        (folder / file.name).write_text("".join(lines[: jobs + 1] if file.name == "jobs.csv" else lines))
+    if nodes:
+        cluster = folder / "cluster.toml"
+        cluster.write_text(re.sub(r"(?m)^nodes = \d+", f"nodes = {nodes}", cluster.read_text()))
+    schedule = folder / "schedule.csv"
+    [own] = json.loads(simulate(folder, "--policy", policy, "--schedule", schedule, "--json").stdout)["policies"]
+    return own, audit(shared, folder, schedule)
+
+
 @pytest.mark.parametrize(
     ("name", "jobs", "policy"),
     [("philly", 400, "eaco"), ("misleading", 400, "eaco"), ("paper-28", 70, "gandiva"), ("philly", 400, "fifo")],
 )
 def test_the_audit_finds_no_fault_and_the_same_energy(name, jobs, policy, shared, simulate, tmp_path):
-    for file in (shared / "scenarios" / name).iterdir():
-        lines = file.read_text().splitlines(keepends=True)
-        (tmp_path / file.name).write_text("".join(lines[: jobs + 1] if file.name == "jobs.csv" else lines))
-    schedule = tmp_path / "schedule.csv"
-    [own] = json.loads(simulate(tmp_path, "--policy", policy, "--schedule", schedule, "--json").stdout)["policies"]
-    audit = subprocess.run([sys.executable, shared / "tools/audit.py", tmp_path, schedule], capture_output=True)
-    verdict = json.loads(audit.stdout)
+    own, verdict = audited(name, jobs, policy, shared, simulate, tmp_path)
     assert verdict["faults"] == verdict["promises_broken"] == []
     assert own["energy_kwh"] == pytest.approx(verdict["energy_kwh"], rel=0.001)
     assert own["energy_saved_pct"] == pytest.approx(verdict["energy_saved_pct"], abs=0.1)
+
+
+@pytest.mark.parametrize(("name", "nodes"), CAMPUSES)
+def test_fifo_backfills_as_the_audits_baseline_does(name, nodes, shared, simulate, tmp_path):
+    own, verdict = audited(name, 300, "fifo", shared, simulate, tmp_path, nodes)
+    assert verdict == audit(shared, tmp_path)
+    assert own["energy_kwh"] == pytest.approx(verdict["energy_kwh"], rel=0.001)
+
+
+@pytest.mark.parametrize(("name", "nodes"), CAMPUSES)
+def test_with_backfill_and_boots_the_audit_finds_no_fault_and_the_same_energy(name, nodes, shared, simulate, tmp_path):
+    own, verdict = audited(name, 200, "eaco", shared, simulate, tmp_path, nodes)
+    assert verdict["faults"] == []
+    assert own["energy_kwh"] == pytest.approx(verdict["energy_kwh"], rel=0.005)
+
+
+def with_jobs(scenario, change):
+    return replace(scenario, jobs=tuple(replace(job, **change(job)) for job in scenario.jobs))
+
+
+def sharing_pairs(result):
+    return {
+        (a.job, b.job)
+        for a, b in combinations(result.stretches, 2)
+        if set(a.gpus) & set(b.gpus) and max(a.start_s, b.start_s) < min(a.end_s, b.end_s)
+    }
+
+
+@pytest.mark.parametrize("policy", ["fifo", "eaco"])
+def test_a_job_waits_for_its_node_to_boot(policy):
+    at_once, booted = (run(first_jobs("paper-64", 1, boot_s=boot_s), policy) for boot_s in (0, 300))
+    assert booted.stretches[0].start_s - at_once.stretches[0].start_s == pytest.approx(300)
+    assert booted.figures.energy_kwh > at_once.figures.energy_kwh
+
+
+def test_nodes_that_never_sleep_are_awake_whatever_the_policy():
+    scenario = first_jobs("paper-64", 12, sleep_after_s=math.inf)
+    hours = scenario.cluster.nodes * scenario.jobs[-1].submit_s / 3600
+    assert [run(scenario, name).figures.awake_node_hours for name in ("fifo", "eaco")] == pytest.approx([hours] * 2)
+
+
+def test_only_jobs_of_one_account_share():
+    scenario = with_jobs(first_jobs("paper-64", 20), lambda job: {"account": f"lab{job.submit_s // 7 % 2}"})
+    accounts, pairs = {job.id: job.account for job in scenario.jobs}, sharing_pairs(run(scenario, "eaco"))
+    assert len(set(accounts.values())) == 2
+    assert {accounts[a] == accounts[b] for a, b in pairs} == {True}
+
+
+def test_a_job_that_is_not_restartable_is_never_evicted():
+    scenario = first_jobs("paper-64", 16)
+    sets = {(a, b): MeasuredSet((0.5, 0.5), None) for a in scenario.workloads for b in scenario.workloads if a <= b}
+    scenario = replace(scenario, sets=sets)
+    assert run(scenario, "eaco").figures.evictions > 0
+    assert run(with_jobs(scenario, lambda job: {"restartable": False}), "eaco").figures.evictions == 0
+
+
+@pytest.mark.parametrize("prints_progress", [True, False])
+def test_only_a_job_that_prints_progress_has_a_speed(prints_progress):
+    scenario = with_jobs(first_jobs("paper-64", 1), lambda job: {"prints_progress": prints_progress})
+    with mock.patch.object(Policy, "observe", autospec=True, side_effect=Policy.observe) as observe:
+        run(scenario, "eaco")
+    assert {call.args[1].speed is not None for call in observe.call_args_list} == {prints_progress}
