@@ -109,6 +109,8 @@ class Translator:
             return Reason(Code.SHARING_OFF, "sharing is off in its partition")
         if 0 < len(hosts(job.asked.required_nodes)) < job.node_count:
             return Reason(Code.UNPINNABLE, "it names only some of its nodes")
+        if self._asks_too_long(job):
+            return Reason(Code.HELD, "its time limit is longer than its partition or its account allows")
         # The policy counts GPUs against their limits itself.
         if job.reason.startswith(("Assoc", "QOS", "Part", "Licenses")) and "GRES" not in job.reason:
             return Reason(Code.HELD, f"Slurm holds it back ({job.reason})")
@@ -169,6 +171,13 @@ class Translator:
         )
         # A longer limit would count against a limit on minutes.
         return replace(described, max_runtime_s=time_limit_s) if limits.metered else described
+
+    def _asks_too_long(self, job: QueuedJob) -> bool:
+        """A lease hides Slurm's own objection to that. A QOS with a longer MaxWall is taken to override the rest."""
+        max_time_s, qos_wall_min = self._max_time_s(job), self._state.limits_of(job).qos_wall_min
+        if max_time_s is None:
+            return False
+        return job.limit_min is None or job.limit_min * 60 > max(max_time_s, 60 * (qos_wall_min or 0))
 
     def _max_time_s(self, job: QueuedJob) -> float | None:
         maxima_min = self._state.limits_of(job).wall_min, *(one.max_time_min for one in self._partitions(job))

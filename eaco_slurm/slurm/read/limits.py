@@ -21,6 +21,7 @@ class JobLimits:
     gpus_per_job: int | None = None
     gpus_per_node: int | None = None
     wall_min: int | None = None
+    qos_wall_min: int | None = None  # the longest of any QOS
     limited: frozenset[str] = frozenset()  # every resource that has a limit of any kind
     metered: frozenset[str] = frozenset()  # those with a limit on the resource times minutes
     required: frozenset[str] = frozenset()  # those with a minimum
@@ -91,14 +92,15 @@ def _combine(levels: list[tuple[str, str, str]]) -> JobLimits:
         for resource, most in re.findall(r"([^,=]+)=(\d+)", value)
     ]
     on_gpus = [(scope, name, most) for scope, name, resource, most in found if resource == "gres/gpu"]
-    walls = (int(value) for _, name, value in levels if name == "MaxWallPJ" and value.isdigit())
+    walls = [(scope, int(value)) for scope, name, value in levels if name == "MaxWallPJ" and value.isdigit()]
     return JobLimits(
         pools=tuple(
             GpuLimit(scope, most) for scope, name, most in on_gpus if name in ("GrpTRES", "MaxTRESPU", "MaxTRESPA")
         ),
         gpus_per_job=min((most for _, name, most in on_gpus if name == "MaxTRESPJ"), default=None),
         gpus_per_node=min((most for _, name, most in on_gpus if name == "MaxTRESPN"), default=None),
-        wall_min=min(walls, default=None),
+        wall_min=min((most for _, most in walls), default=None),
+        qos_wall_min=max((most for scope, most in walls if scope.startswith("QOS ")), default=None),
         limited=frozenset(resource for _, _, resource, _ in found),
         metered=frozenset(resource for _, name, resource, _ in found if "Mins" in name)
         | {"time" for _, name, value in levels if name == "GrpWall" and value[:1].isdigit()},
