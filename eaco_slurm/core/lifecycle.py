@@ -117,6 +117,8 @@ def await_checkpoint(
     if asked.why is Code.SAVES_ENERGY and others_wait:
         return Stay(job, Reason(Code.OTHERS_WAIT, "other jobs have begun to wait, so it is not moved"))
     if written_at is not None and written_at >= asked.asked_at:
+        if now_s > written_at + timing.stale_s:  # the daemon was away, and a restart would lose the work since
+            return Stay(job, Reason(Code.NO_CHECKPOINT, "its checkpoint is too old by now, so it is not moved"))
         why = _WHY_ASKED.get(asked.why, "it takes less energy elsewhere")
         return Restart(job, Reason(asked.why, f"its checkpoint is written: {why}"))
     if now_s > asked.asked_at + timing.checkpoint_wait_s:

@@ -259,7 +259,7 @@ class Controller:
         if parent is None or parent.end_at is None:
             return
         if parent.state == "COMPLETED":
-            job.after = None
+            job.after, job.reason = None, "Resources"
             self.defer(job, max(job.begin_at, self.now_s))
         else:
             job.reason = "DependencyNeverSatisfied"

@@ -30,10 +30,11 @@ class SimNode:
         return all(len(jobs) < self.spec.shards and all(job.shard_slots for job in jobs) for jobs in on_gpus)
 
     def free_by(self, gpus: int) -> float:
-        """When so many GPUs are free at the latest, by time limits."""
+        """When so many GPUs are free at the latest, by time limits. Slurm 24.11 takes one with shards for free."""
         if gpus > self.spec.gpus:
             return math.inf
-        ends_at = (max(((job.start_at or 0) + job.limit_s for job in jobs), default=0.0) for jobs in self.jobs)
+        whole = (jobs[0] if jobs and not jobs[0].shard_slots else None for jobs in self.jobs)
+        ends_at = ((job.start_at or 0) + job.limit_s if job else 0.0 for job in whole)
         return sorted(ends_at)[gpus - 1]
 
     def add(self, job: SimJob) -> None:
