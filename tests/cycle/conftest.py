@@ -1,0 +1,41 @@
+import shutil
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from eaco_slurm.core.rules import Rules
+from eaco_slurm.history.database import Database
+from eaco_slurm.settings import Daemon, Settings
+from eaco_slurm.sim.slurm.site import NodeSpec, Setup
+from tests.cycle.programs import HEAVY, LIGHT
+from tests.cycle.rig import POLL_S, Rig
+
+USERS = "ann", "bob", "cat"
+
+
+@pytest.fixture(scope="session")
+def empty_history(tmp_path_factory):
+    path = tmp_path_factory.mktemp("history") / "empty.db"
+    Database(f"sqlite:///{path}").close()
+    return path
+
+
+@pytest.fixture
+def make_rig(tmp_path, empty_history):
+    """Makes a cluster with a running daemon. `nodes` are their specs, or the number of GPUs of each."""
+    numbers = count()
+
+    def make(*nodes, known=(), rules=None, observe=False, updates_per_s=20, **setup):
+        specs = (NodeSpec(f"n{at}", one) if isinstance(one, int) else one for at, one in enumerate(nodes, 1))
+        settings = Settings(Daemon(poll_s=POLL_S, updates_per_s=updates_per_s), policy=Rules(**rules or {}))
+        path = shutil.copy(empty_history, tmp_path / f"{next(numbers)}.db")
+        rig = Rig(path, Setup(tuple(specs), **setup), settings, observe)
+        stack.callback(rig.database.close)
+        rig.teach((LIGHT, HEAVY, *known), USERS)
+        rig.start_daemon()
+        rig.run(1)
+        return rig
+
+    with ExitStack() as stack:
+        yield make

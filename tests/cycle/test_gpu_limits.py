@@ -1,0 +1,79 @@
+"""Slurm's GPU limits do not count shards, so the daemon keeps the sum within them."""
+
+from itertools import pairwise
+
+import pytest
+
+from eaco_slurm.core.actions import AnnounceLimit
+from tests.cycle.programs import HEAVY, LIGHT
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig(4, gpu_limits={"lab": 2})
+
+
+def most_gpus_held(rig, *jobs):
+    held = []
+    rig.after_step = lambda: held.append(sum(len(job.gpus) for job in rig.processes.running))
+    rig.finish(*jobs)
+    return max(held)
+
+
+@pytest.mark.parametrize("program", [LIGHT, HEAVY], ids=["guests", "alone"])
+def test_shards_and_whole_gpus_count_together(rig, program):
+    jobs = [rig.start(program, 150, limit_min=10) for _ in range(2)]
+    jobs += [rig.submit(program, 50, limit_min=10, plain=plain) for plain in (True, False, True, False)]
+
+    assert most_gpus_held(rig, *jobs) == 2
+    assert {job.state for job in jobs} == {"COMPLETED"}
+    assert [job.start_at for job in jobs] == sorted(job.start_at for job in jobs)
+
+
+def test_a_plain_job_that_already_waits_is_leased_before_a_pin_hides_gpus(rig):
+    first = rig.start(HEAVY, 50, gpus=2, limit_min=10, plain=True)
+    ours = rig.submit(HEAVY, 100, gpus=2, limit_min=10)
+    plain = rig.submit(HEAVY, 50, gpus=2, limit_min=10, plain=True)
+
+    assert most_gpus_held(rig, first, ours, plain) == 2
+    assert ours.shard_slots
+    assert plain.start_at >= ours.end_at
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["ours", "plain"])
+def test_an_array_keeps_within_the_limit(rig, plain):
+    job = rig.start(LIGHT, 120, limit_min=10)
+    array = rig.submit(LIGHT, 50, limit_min=10, tasks=tuple(range(6)), plain=plain)
+
+    assert most_gpus_held(rig, job, array) == 2
+    assert len(rig.processes.of) == 7
+
+
+def test_no_job_is_pinned_if_the_lease_that_must_come_first_is_refused(rig):
+    first = rig.start(HEAVY, 50, gpus=2, limit_min=10, plain=True)
+    ours = rig.submit(HEAVY, 100, gpus=2, limit_min=10)
+    plain = rig.submit(HEAVY, 50, gpus=2, limit_min=10, plain=True)
+    rig.line.refuses = lambda call: call.job == plain.id
+
+    assert most_gpus_held(rig, first, ours, plain) == 2
+
+
+def test_the_limit_is_announced_in_each_lease(rig):
+    job = rig.start(LIGHT, 400, limit_min=10)
+    rig.run(150)
+    rig.start_daemon()
+
+    rig.run(150)
+
+    times = [job.start_at, *(taken.at for taken in rig.did(AnnounceLimit, job)), rig.now]
+    assert max(later - earlier for earlier, later in pairwise(times)) <= 40
+    assert rig.controller.is_limited("lab")
+
+
+def test_another_account_is_not_held_up(rig):
+    rig.start(HEAVY, 500, gpus=2, limit_min=10)
+    rig.submit(HEAVY, 50, limit_min=10)
+
+    other = rig.start(HEAVY, 50, gpus=2, limit_min=60, user="bob", account="other", plain=True)
+
+    assert rig.line.calls[-1].job != other.id
