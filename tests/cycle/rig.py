@@ -9,7 +9,6 @@ from eaco_slurm.core.model import Signature
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.service import FOLLOWED_UP
-from eaco_slurm.history.database import Database
 from eaco_slurm.history.queries import lesson_row
 from eaco_slurm.history.tables import DecisionRow, JobRow
 from eaco_slurm.sim.slurm.controller import Controller
@@ -20,6 +19,7 @@ from eaco_slurm.slurm.formats import note
 from eaco_slurm.slurm.release import release
 from tests.cycle.agents import W_PER_PCT, Agents
 from tests.cycle.faults import Background, Killed, Line
+from tests.cycle.history import LateDatabase
 from tests.cycle.programs import STEPS_PER_S, Processes
 
 START = 1_800_000_000
@@ -41,7 +41,7 @@ class Rig:
         self.background = Background()
         self.line = Line(self.slurm, self.background)
         self.agents = Agents(self.controller.nodes, self.processes)
-        self.database = Database(f"sqlite:///{path}")
+        self.database = LateDatabase(f"sqlite:///{path}")
         self.cycle = None
         self.taken = []
         self.has_epilog = True
