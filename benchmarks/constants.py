@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from eaco_slurm.sim.folder import read_scenario
-from eaco_slurm.sim.results import saved_pct
+from eaco_slurm.sim.results import Figures, saved_pct
 from eaco_slurm.sim.run import REFERENCE, run
 
 NEUTRAL = {
@@ -29,18 +29,21 @@ NEUTRAL = {
 }
 
 
+def harm(figures: Figures) -> str:
+    return f"{figures.evictions} restarts, {figures.over_budget_jobs} over budget"
+
+
 def main() -> None:
     for folder in sys.argv[1:]:
         scenario = read_scenario(Path(folder))
         plain_kwh, shipped = run(scenario, REFERENCE).figures.energy_kwh, run(scenario, "eaco").figures
         shipped_pct = saved_pct(shipped.energy_kwh, plain_kwh)
-        print(f"{scenario.name}: {shipped_pct:.2f}%, {shipped.evictions} restarts, {shipped.over_budget_jobs} over budget")
+        print(f"{scenario.name}: {shipped_pct:.2f}%, {harm(shipped)}")
         for name, value in NEUTRAL.items():
             with mock.patch(f"eaco_slurm.core.{name}", value):
                 without = run(scenario, "eaco").figures
             points = shipped_pct - saved_pct(without.energy_kwh, plain_kwh)
-            harm = f"{without.evictions} restarts, {without.over_budget_jobs} over budget"
-            print(f"  {name:<32} earns {points:+.2f}; without it {harm}", flush=True)
+            print(f"  {name:<32} earns {points:+.2f}; without it {harm(without)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ class Policy:
         self._announcer = Announcer(self._timing.lease_s)
         self._mover = Mover(self._capacities, self._interference)
         self._checkpointed: dict[str, TrackedJob] = {}
+        self._early_checkpoints: dict[str, float] = {}  # that a starting daemon hears of before its first snapshot
         self._outcomes: list[Outcome] = []
         self._lessons = count()
         self._last: Snapshot | None = None
@@ -57,6 +58,9 @@ class Policy:
         # 1. Track: take the snapshot as the truth.
         tracker.update(snapshot)
         self._line.update(snapshot)
+        early, self._early_checkpoints = self._early_checkpoints, {}
+        for job_id in early.keys() & tracker.running.keys():
+            self.checkpointed(job_id, early[job_id])
         budgets = Budgets(now_s, self.rules, self._runtimes, self._fragmentation)
 
         # 2. Follow up the steps that are under way. Each of these stages leaves alone the jobs changed before it.
@@ -108,6 +112,8 @@ class Policy:
     def checkpointed(self, job_id: str, time_s: float) -> None:
         tracked = self._tracker.running.get(job_id)
         if tracked is None:
+            if job_id in self._tracker.restored:
+                self._early_checkpoints[job_id] = time_s
             return
         is_first = tracked.ledger.checkpoint_s is None
         if not tracked.save_checkpoint(time_s):

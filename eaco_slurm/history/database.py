@@ -4,13 +4,14 @@ import fcntl
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 
 import alembic.command
 import alembic.config
 from alembic.util import CommandError
-from sqlalchemy import URL, ColumnElement, Connection, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy import URL, ColumnElement, Connection, Engine, Insert, Table, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -99,11 +100,16 @@ def upsert(connection: Connection, rows: Iterable[Row]) -> None:
     for row in rows:
         by_kind[type(row)].append(row)
     for kind, alike in by_kind.items():
-        table, names = kind.table, kind.table.c.keys()
-        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-        others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+        names = kind.table.c.keys()
         values = [dict(zip(names, row, strict=True)) for row in map(attrgetter(*names), alike)]
-        connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), values)
+        connection.execute(_upsert_statement(kind.table, connection.dialect.name), values)
+
+
+@cache
+def _upsert_statement(table: Table, dialect: str) -> Insert:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
 
 
 def _parse(url: str) -> URL:
