@@ -7,6 +7,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Sequence
+from operator import attrgetter
 
 from eaco_slurm.core.model import Gpu, Node, Snapshot, Waiting
 from eaco_slurm.core.place.node_plan import NodePlan, Share
@@ -71,6 +72,13 @@ class Plan:
         # Slurm's backfill has rules of its own, so nobody passes a job that it has yet to start.
         return _first_on(self._starting, node)
 
+    def lets_pass(self, node: str) -> bool:
+        """Whether a job on the node's free GPUs may be started before all that are ahead, and not left to Slurm."""
+        if not self._queued:
+            return True
+        self._book_all()
+        return self._site.backfills and self._queued <= MAX_PLANNED and not _first_on(self._starting, node)
+
     def blocked_on(self, node: str) -> str | None:
         """The first job ahead that may use the node and cannot start now."""
         self._book_all()
@@ -92,9 +100,7 @@ class Plan:
             return
         (self._blocked if start_at > self._now_s else self._starting).setdefault(waiting.nodes, name)
         fitting = [plan for plan, at in zip(plans, times, strict=True) if at <= start_at]
-        if len(fitting) > job.node_count:
-            fitting.sort(key=lambda plan: len(plan.slots_at(start_at, limit_s)))
-        for plan in fitting[: job.node_count]:
+        for plan in heapq.nsmallest(job.node_count, fitting, key=attrgetter("idle_gpus")):
             own_start_at = plan.earliest(gpus, limit_s)
             slots = plan.slots_at(start_at, limit_s)
             if len(slots) < gpus:  # the gap has closed by the time that its other nodes are free

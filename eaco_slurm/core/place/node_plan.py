@@ -24,16 +24,26 @@ class NodePlan:
         self.due_at = [math.inf] * node.gpu_count
         self.due_to = [""] * node.gpu_count
         self.booked_until = [math.inf] * node.gpu_count
+        self._now_s = now_s
+        self._idle_gpus: int | None = None
         self._free_cpus, self._free_ram_mib = node.free_cpus, node.free_ram_mib
         self._ending: list[Share] = []
         self._promised: list[Share] = []
         self._earliest: dict[tuple[int, float], float] = {}
 
+    @property
+    def idle_gpus(self) -> int:
+        """Those that are neither held nor promised now."""
+        if self._idle_gpus is None:
+            times = zip(self.free_at, self.due_at, strict=True)
+            self._idle_gpus = sum(free_at <= self._now_s < due_at for free_at, due_at in times)
+        return self._idle_gpus
+
     def hold(self, slots: Iterable[int], until: float) -> None:
         for slot in slots:
             if slot < len(self.free_at):
                 self.free_at[slot] = max(self.free_at[slot], until)
-        self._earliest.clear()
+        self._invalidate()
 
     def count_in_use(self, share: Share) -> None:
         self._ending.append(share)
@@ -49,7 +59,7 @@ class NodePlan:
             self.booked_until[slot] = end_at if is_first else max(self.booked_until[slot], end_at)
             if start_at < self.due_at[slot]:
                 self.due_at[slot], self.due_to[slot] = start_at, to
-        self._earliest.clear()
+        self._invalidate()
 
     def promise_share(self, share: Share) -> None:
         self._promised.append(share)
@@ -82,6 +92,10 @@ class NodePlan:
             if wanted.cpus > max(cpus, 0) or wanted.ram_mib > max(ram_mib, 0):
                 return promised.job
         return None
+
+    def _invalidate(self) -> None:
+        self._earliest.clear()
+        self._idle_gpus = None
 
     def _find_earliest(self, gpus: int, limit_s: float) -> float:
         if gpus > len(self.free_at):

@@ -45,8 +45,8 @@ class Pins:
             limit_s = self._lone_limit_s(entry, tracked, gpus)
             held_s = limit_s or own_limit_s(job)
         # Slurm's backfill takes shared GPUs for free ones, and reserves them for any job that ranks higher.
-        # The plan has done its work for it. A job that can start now needs no passing.
-        must_pass = choice.fits or self._plan.blocked_on(gpus[0].node) or (waiting.lost_age and not self._plan.binds)
+        # The plan has done its work for it.
+        may_pass = choice.fits or self._plan.lets_pass(gpus[0].node)
         place = Place(
             job.id,
             _reason(choice, search),
@@ -55,7 +55,7 @@ class Pins:
             slowdown=choice.slowdown,
             refused=tuple(search.refused),
             limit_s=limit_s,
-            priority=self._priority_to_pass(entry) if must_pass else None,
+            priority=self._priority_to_pass(entry) if may_pass else None,
             would_wait=bool(choice.fits) and not has_room(job, waiting.nodes, self._tracker.occupancy.unused_gpus()),
             queued_at=waiting.queued_at,
             after=frozenset(stretch.job for stretch in stretches),

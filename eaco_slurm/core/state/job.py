@@ -99,11 +99,12 @@ class TrackedJob:
         return [other for other in self.neighbours if other.ledger.seniority > self.ledger.seniority]
 
     def is_settled(self, now_s: float) -> bool:
-        """False while it is being measured, paused or restarted: states that pass while every job stays put."""
+        """False while it is being started, measured, paused or restarted: states that pass while every job stays put."""
         if self.util_pct is None:
             return not self.job.shares
         is_going = self.leaving or self.asked or now_s - self.restart_ordered_at < self.rules.reading_s
-        return not (self.paused or is_going)
+        is_booting = self.running is not None and self.running.start_s > now_s + 1
+        return not (self.paused or is_going or is_booting)
 
     def note_restart_ordered(self, now_s: float, moves_off: tuple[str, ...] = ()) -> None:
         self.restart_ordered_at = now_s

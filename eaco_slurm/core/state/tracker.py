@@ -154,8 +154,10 @@ class Tracker:
         ledger.open_try(running.start_s, order, node.model if node else "")
         ledger.earning = running.would_wait and (ledger.earning or not ledger.restarts)
         _list(self.earning, tracked, ledger.earning)
-        if not running.job.restartable:
-            # It was never admitted as a guest, even if Slurm happened to start its guest a moment sooner.
+        if running.placed_at and running.start_s - running.placed_at < self._rules.trial_s:
+            # Slurm may start a guest a moment before its host.
+            ledger.seniority = running.placed_at, order
+        if not running.job.restartable:  # it was never admitted as a guest
             ledger.seniority = running.start_s - self._rules.trial_s, order
 
     def _end_waits_up_to(self, started: Running) -> None:
