@@ -22,7 +22,9 @@ def lease(slurm: Slurm, job: QueuedJob, until_s: int, queued_s: int = 0) -> None
 
 
 def end_lease(slurm: Slurm, job: QueuedJob) -> None:
-    write(slurm, job, queue_note(job), {"StartTime": _own_start(job)})
+    # A job that has lost age may have got its credit since this cycle's look at Slurm.
+    now = next(iter(reread(slurm, job)), job) if job.note.queued_s else job
+    write(slurm, job, queue_note(now), {"StartTime": _own_start(job)})
 
 
 def credit_age(slurm: Slurm, job: QueuedJob, points: int) -> None:

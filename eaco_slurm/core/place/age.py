@@ -29,7 +29,7 @@ def behind_elders(order: Order, others: Iterable[Order], site: Site) -> Order:
     """
     tier, priority, queued_at, number = order
     stale = site.age_weight * site.calc_period_s / site.max_age_s
-    elders = (other[1] for other in others if other[0] == tier and other[2] < queued_at)
+    elders = (other[1] for other in others if other[0] == tier and other[2:] < (queued_at, number))
     return (
         tier,
         max((elder for elder in elders if priority < elder <= priority + stale), default=priority),

@@ -27,12 +27,17 @@ class Updates:
         self._left -= action.updates
         self.actions.append(action)
 
+    def add_before(self, later: Action, action: Action) -> None:
+        self._left -= action.updates
+        self.actions.insert(self.actions.index(later), action)
+
 
 class Leases:
     """For one cycle."""
 
     def __init__(self, snapshot: Snapshot, updates: Updates, lease_s: float) -> None:
         self.new: set[Entry] = set()  # jobs whose lease the snapshot does not show yet
+        self._ended: dict[Entry, EndLease] = {}  # of all their tasks
         self._snapshot, self._now_s, self._updates, self._lease_s = snapshot, snapshot.now_s, updates, lease_s
 
     def keep(self, entry: Entry, reason: Reason, tasks: tuple[int, ...] = (), spare_updates: float = 0) -> bool:
@@ -52,7 +57,10 @@ class Leases:
 
     def end(self, entry: Entry, tasks: tuple[int, ...] = ()) -> None:
         if entry.waiting.leased_until > self._now_s and self._updates.can_afford(EndLease.updates):
-            self._updates.add(EndLease(entry.waiting.job.id, FREE_TO_START, tasks))
+            action = EndLease(entry.waiting.job.id, FREE_TO_START, tasks)
+            self._updates.add(action)
+            if not tasks:
+                self._ended[entry] = action
 
     def stand_by(self, line: Line, held: Container[Entry]) -> None:
         """Slurm starts a job the moment that its wait ends, so it needs its lease before then."""
@@ -76,7 +84,8 @@ class Leases:
         """Wherever Slurm has a job behind one that it should be ahead of."""
         for index, entry in self._passed(ready):
             waiting, age = entry.waiting, entry.waiting.lost_age
-            if age is None or waiting.leased_until > self._now_s or waiting.job.id in busy:
+            is_engaged = waiting.leased_until > self._now_s or waiting.job.id in busy
+            if age is None or (is_engaged and entry not in self._ended):
                 continue
             fair_priority = -entry.order[1]
             points = max(fair_priority - waiting.rank.priority + age.credit, 0)
@@ -86,7 +95,11 @@ class Leases:
                 points += 1
             if points != age.credit and self._updates.can_afford(CreditAge.updates):
                 reason = Reason(Code.LOST_AGE, f"it gets {points} points of priority, to keep its place in the queue")
-                self._updates.add(CreditAge(waiting.job.id, reason, points))
+                credit = CreditAge(waiting.job.id, reason, points)
+                if entry in self._ended:  # or Slurm would start a job behind it before the next cycle
+                    self._updates.add_before(self._ended[entry], credit)
+                else:
+                    self._updates.add(credit)
 
     def _passed(self, ready: list[Entry]) -> Iterator[tuple[int, Entry]]:
         """The jobs that have lost age and been passed for it, and those whose credit has grown too large."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from eaco_slurm.core import lifecycle
-from eaco_slurm.core.actions import Action, Pause, Place
+from eaco_slurm.core.actions import Action, AskForCheckpoint, Pause, Place, Restart, Stretch
 from eaco_slurm.core.model import Phase, Snapshot
 from eaco_slurm.core.state.tracker import Tracker
 
@@ -35,7 +35,10 @@ def _of_state(tracker: Tracker, snapshot: Snapshot) -> Iterator[str]:
 
 def _of_actions(tracker: Tracker, snapshot: Snapshot, actions: Sequence[Action]) -> Iterator[str]:
     phases = _phases(snapshot)
+    plain = {running.job.id for running in snapshot.running if not running.job.shares}
     for action in actions:
+        if action.job in plain and isinstance(action, Pause | Restart | AskForCheckpoint | Stretch):
+            yield f"job {action.job} has whole GPUs, which allows no {type(action).__name__}"
         phase = phases.get(action.job)
         if phase is None or not lifecycle.allows(phase, type(action)):
             yield f"job {action.job} is {phase}, which allows no {type(action).__name__}"

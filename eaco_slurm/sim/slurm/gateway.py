@@ -62,6 +62,8 @@ class SimulatedSlurm:
             if job.end_at is not None and job.state != "COMPLETING":
                 raise SlurmError("scontrol failed: Job has already finished")
             if job.state in ON_GPUS and not fields.keys() <= _WHILE_RUNNING:
+                job.comment = fields.get("AdminComment", job.comment)  # which Slurm writes before it checks the rest
+                self._controller.touch(job)
                 raise SlurmError("scontrol failed: Job is no longer pending execution")
             for key, value in fields.items():
                 self._set(job, key, value)
@@ -127,6 +129,8 @@ class SimulatedSlurm:
         raw_id, _, listing = job_id.partition("_")
         if not listing:
             job = listed.get(int(raw_id))
+            if job and job.array_id == job.raw_id:  # the array's own id means every task
+                return [(task, task.tasks) for task in listed.values() if task.array_id == job.raw_id]
             return [(job, job.tasks)] if job else []
         wanted = set(array_tasks(listing))
         of_array = (job for job in listed.values() if job.array_id == int(raw_id))
