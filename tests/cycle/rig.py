@@ -69,8 +69,9 @@ class Rig:
 
         def decide_and_check(snapshot):
             actions = decide(snapshot)
-            assert cycle.policy.violations(snapshot, actions) == []
             self.taken += [Taken(self.now, action) for action in actions]
+            violations = cycle.policy.violations(snapshot, actions)
+            assert violations == [], f"{violations}\n{self.story()}"
             return actions
 
         cycle.policy.decide = decide_and_check

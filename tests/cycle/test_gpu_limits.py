@@ -77,3 +77,15 @@ def test_another_account_is_not_held_up(rig):
     other = rig.start(HEAVY, 50, gpus=2, limit_min=60, user="bob", account="other", plain=True)
 
     assert rig.line.calls[-1].job != other.id
+
+
+def test_a_job_that_was_leased_for_its_limit_has_its_age_when_the_lease_ends(make_rig):
+    rig = make_rig(2, gpu_limits={"lab": 2}, age_weight=6000, max_age_s=6000, calc_period_s=60)
+    running = rig.start(HEAVY, 300, gpus=2, limit_min=10)
+    leased = rig.submit(HEAVY, 50, gpus=2, limit_min=10, plain=True)
+    rig.run(100)
+    later = rig.submit(HEAVY, 50, limit_min=10, account="other", plain=True)
+
+    rig.finish(running)
+
+    assert (leased.state, later.state) == ("RUNNING", "PENDING")

@@ -184,3 +184,16 @@ def test_a_guest_that_could_have_had_a_gpu_earns_nothing(make_rig):
     rig.run(100)
 
     assert rig.row(guest).earned_s == 0
+
+
+def test_a_plain_job_that_gets_the_gpu_of_a_pin_is_not_taken_for_a_guest(make_rig):
+    rig = make_rig(1)
+    rig.submit(LIGHT, 100, limit_min=10)
+    rig.line.kills_after = lambda call: "TresPerNode" in call.fields
+    rig.run(1)
+    plain = rig.start(Program("new"), 100, limit_min=10, plain=True)
+
+    rig.start_daemon()
+    rig.finish(plain)
+
+    assert (plain.state, plain.restarts) == ("COMPLETED", 0)

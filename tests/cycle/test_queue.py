@@ -141,3 +141,31 @@ def test_a_long_queue_is_placed_within_the_rate_of_updates(make_rig):
 
     rig.run_until(lambda: all(job.state == "RUNNING" for job in jobs), within_s=60)
     assert [job.start_at for job in jobs] == sorted(job.start_at for job in jobs)
+
+
+def test_a_raised_job_does_not_take_the_gpu_of_one_that_is_pinned_with_it(make_rig):
+    rig = make_rig(3, known=[LARGE])
+    rig.start(LARGE, 3000, limit_min=60)
+    ending = rig.start(LARGE, 100, gpus=2, limit_min=10)
+    ours = rig.submit(LARGE, 100, limit_min=10)
+    rig.submit(LARGE, 100, gpus=3, limit_min=10, plain=True)
+    plain = rig.submit(LARGE, 100, limit_min=5, nice=100, plain=True)
+
+    rig.finish(ending)
+    rig.run(3)
+
+    assert (ours.state, plain.state) == ("RUNNING", "RUNNING")
+    assert len(rig.did(Place, ours)) == 1
+
+
+@pytest.mark.xfail(strict=True, reason="Slurm's backfill takes GPUs with shards for free, and keeps the wrong node")
+def test_pins_do_not_let_backfill_start_a_job_that_delays_the_first(make_rig):
+    rig = make_rig(2, 2)
+    rig.start(HEAVY, 3000, gpus=2, limit_min=600, required_nodes="n1")
+    rig.start(HEAVY, 100, limit_min=10, required_nodes="n2", plain=True)
+    rig.submit(HEAVY, 100, gpus=2, limit_min=10, plain=True)
+    long = rig.submit(HEAVY, 3000, limit_min=60, plain=True)
+
+    rig.run(20)
+
+    assert long.state == "PENDING"

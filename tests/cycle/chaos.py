@@ -1,0 +1,142 @@
+"""A seeded day on a small cluster: random jobs, and random faults while they run."""
+
+import math
+from random import Random
+
+from tests.cycle.programs import HEAVY, LIGHT, Program
+from tests.cycle.rig import START
+
+KNOWN = (
+    Program("medium", util_pct=45, memory_mib=9000),
+    Program("large", util_pct=30, memory_mib=20_000),
+    Program("bully", harm=1.8),
+    Program("turncoat", harm=2.5, turns_at_s=220),
+    Program("periodic", util_pct=35, harm=1.3, checkpoint_every_s=100),
+    Program("obliging", harm=2.5, turns_at_s=220, on_signal="saves"),
+    Program("deaf", harm=2, turns_at_s=220, on_signal="ignores"),
+    Program("spiker", grows_to_mib=30_000, turns_at_s=100),
+)
+PROGRAMS = LIGHT, LIGHT, LIGHT, LIGHT, HEAVY, Program("new"), *KNOWN
+ACCOUNTS = {"ann": "lab", "bob": "lab", "cat": "course"}
+SUBMISSIONS = 14
+BUSY_S = 900  # for which jobs arrive and faults strike
+
+
+class Chaos:
+    def __init__(self, make_rig, seed):
+        self.random = random = Random(seed)
+        self.outages = []  # (from, until) of all that keeps the daemon from guarding or leasing
+        self.requeued_by_others = set()  # (job, its restarts since)
+        self.jobs = []
+        self.rig = make_rig(
+            *random.choice([(2,), (4,), (2, 2), (4, 2)]),
+            known=KNOWN,
+            rules={"stretch_past_max_time": random.random() < 0.8},
+            backfill=random.random() < 0.8,
+            max_time_min=random.choice([None, 30]),
+            gpu_limits=random.choice([{}, {"course": 2}, {"course": 2, "lab": 3}]),
+            **random.choice([{}, {"age_weight": 6000, "max_age_s": 60_000, "calc_period_s": 60}]),
+            **random.choice([{}, {"sleep_after_s": 60, "boot_s": 40}]),
+        )
+        faults = self.restart_daemon, self.kill_daemon, self.refuse_calls, self.fail_node, self.requeue, self.kill_agent
+        events = [self.submit] * SUBMISSIONS + random.choices(faults, k=random.choice([0, 2, 5]))
+        self._events = [(START + random.uniform(0, BUSY_S), event) for event in events]
+
+    def play(self):
+        rig = self.rig
+        while self._events:
+            self._events.sort(key=lambda event: event[0])
+            due_at, event = self._events.pop(0)
+            rig.run(math.ceil(due_at - rig.now))
+            event()
+        rig.run_until(lambda: all(map(self._is_over, rig.controller.jobs.values())), within_s=30_000)
+        rig.run(10)
+
+    def was_disturbed(self, start_at, end_at):
+        return any(since <= end_at and start_at <= until for since, until in self.outages)
+
+    def story(self):
+        """For whoever has to understand a failure. Times count from the start."""
+        lines = [str(self.rig.controller.setup), f"outages: {[(a - START, b - START) for a, b in self.outages]}"]
+        for job, process in self.rig.processes.of.items():
+            asked, kind = job.submission, "ours" if job.submission.marker else "plain"
+            tries = [
+                (one.start_at - START, one.end_at - START, one.state, *map(tuple, one.gpus)) for one in process.tries
+            ]
+            limits = f"limit {asked.limit_min}, at last {job.limit_min}"
+            lines.append(f"{job.id} {kind} {asked.name} {asked.account}, nice {asked.nice}, {limits}: {tries}")
+        return "\n".join([*lines, self.rig.story(last=300)])
+
+    def submit(self):
+        random, setup = self.random, self.rig.controller.setup
+        user, work_s = random.choice(list(ACCOUNTS)), random.choice([40, 150, 400, 900]) * random.uniform(0.7, 1)
+        tightest_min = math.ceil((work_s + 2) / 60)
+        options = {
+            "gpus": random.choice([1, 1, 1, 2]),
+            "limit_min": random.choice([tightest_min, tightest_min, 2 * tightest_min, 30, None]),
+            "plain": random.random() < 0.25,
+            "restartable": random.random() < 0.85,
+            "max_slowdown": random.choice([None, None, None, 1.02, 2]),
+            "nice": random.choice([0, 0, 0, 1000]),
+        }
+        match random.randrange(10):
+            case 0:
+                options |= {"tasks": (0, 1, 2), "throttle": random.choice([0, 2])}
+            case 1 if parents := [job for job in self.jobs if job.array_id is None]:
+                options["after"] = random.choice(parents).raw_id
+            case 2:
+                options["begin_at"] = int(self.rig.now) + random.randrange(5, 200)
+            case 3 if len(setup.nodes) > 1:
+                options |= {"gpus": 2, "nodes": 2}
+        self.jobs.append(self.rig.submit(random.choice(PROGRAMS), work_s, user=user, account=ACCOUNTS[user], **options))
+
+    def restart_daemon(self):
+        self.rig.start_daemon()
+
+    def kill_daemon(self):
+        """After one of its next calls, so that it dies in the middle of something."""
+        line = self.rig.line
+        line.kills_after = lambda call: self.random.random() < 0.5
+
+        def recover():
+            line.kills_after = lambda call: False
+            self.rig.start_daemon()
+
+        self._for_a_while(recover)
+
+    def refuse_calls(self):
+        line, fault = self.rig.line, self.random.choice(["refuses", "half_applies"])
+        setattr(line, fault, lambda call: self.random.random() < 0.3)
+        self._for_a_while(lambda: setattr(line, fault, lambda call: False))
+
+    def kill_agent(self):
+        name = self.random.choice(list(self.rig.controller.nodes))
+        self.rig.agents.dead.add(name)
+        self._for_a_while(lambda: self.rig.agents.dead.discard(name))
+
+    def fail_node(self):
+        controller = self.rig.controller
+        node = self.random.choice(list(controller.nodes.values()))
+        self.requeued_by_others |= {(job, job.restarts + 1) for jobs in node.jobs for job in jobs}
+        controller.set_usable(node.name, False)
+        self._later(lambda: controller.set_usable(node.name, True))
+
+    def requeue(self):
+        if running := [job for job in self.rig.processes.running if job.submission.restartable]:
+            job = self.random.choice(running)
+            self.requeued_by_others.add((job, job.restarts + 1))
+            self.rig.controller.requeue(job)
+
+    def _for_a_while(self, recover):
+        self.outages.append((self.rig.now, self._later(recover) + 1))
+
+    def _later(self, event):
+        due_at = self.rig.now + self.random.uniform(20, 250)
+        self._events.append((due_at, event))
+        return due_at
+
+    def _is_over(self, job):
+        if job.after is not None:
+            parent = next(other for other in self.jobs if other.raw_id == job.after)
+            return self._is_over(parent) and parent.state != "COMPLETED"
+        return job.end_at is not None and job.state != "COMPLETING"
