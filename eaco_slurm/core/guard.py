@@ -52,7 +52,7 @@ class Guard:
     def actions(self, busy: Container[str]) -> Iterator[Action]:
         """`busy` are the jobs that this cycle has changed already."""
         for guest in self._tracker.guests.values():
-            if self._now_s < guest.review_at or guest.job.id in busy:
+            if self._now_s < guest.review_at or guest.job.id in busy or not guest.job.shares:
                 continue
             # A guest that has not started yet, or is on its way out, needs no guard.
             if guest.running and lifecycle.allows(guest.running.phase, Restart) and (action := self._review(guest)):

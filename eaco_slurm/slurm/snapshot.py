@@ -110,9 +110,9 @@ class Snapshots:
                     self._forget(job.id)
         if changed:
             self.records |= changed
-            self._translate(list(changed.values()), state.now_s)
+            self._translate(list(changed.values()), state)
 
-    def _translate(self, jobs: Sequence[QueuedJob], now_s: float) -> None:
+    def _translate(self, jobs: Sequence[QueuedJob], state: SlurmState) -> None:
         translator = self._translator
         assert translator is not None
         phases = {job.id: phase_of(job) for job in jobs}
@@ -124,15 +124,19 @@ class Snapshots:
         unread = {job.id for job in wanted if job.raw_id not in details}
         for job in jobs:
             phase, own = phases[job.id], details.get(job.raw_id)
-            holds_gpus = phase and (job.is_running or phase is Phase.PINNED)
-            running = translator.running(job, phase, own, self._digests.get(job.id)) if phase and holds_gpus else None
+            stage = stage_of(job, state.now_s, state.nodes)
+            is_starting = phase is Phase.PINNED and stage is not None and not stage.broken
+            running = None
+            if phase and (job.is_running or is_starting):
+                running = translator.running(job, phase, own, self._digests.get(job.id))
             self._set_holder(job.id, Holder(job, running) if running else None)
             # A job that is not read yet keeps the lease that it has, which runs out if it never is.
             queued = translator.waiting(job, own) if job.id in in_queue and job.id not in unread else None
             self._set_waiting(job.id, queued.waiting if queued else None)
             _put(self.requests, job.id, queued.request if queued else None)
-            _put(self._in_stages, job.id, job if stage_of(job, now_s) else None)
-            _put(self._volatile, job.id, job if job.id in unread or (queued and len(job.tasks) > 1) else None)
+            _put(self._in_stages, job.id, job if stage else None)
+            is_array = queued is not None and len(job.tasks) > 1  # whose throttle shows only in its details
+            _put(self._volatile, job.id, job if job.id in unread or is_array or phase is Phase.PINNED else None)
 
     def _forget(self, job_id: str) -> None:
         self._set_holder(job_id, None)

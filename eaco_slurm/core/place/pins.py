@@ -74,6 +74,8 @@ class Pins:
         waiting, job = entry.waiting, entry.waiting.job
         if job.node_count > 1 or job.gpus_per_node > self._candidates.most_free or not self._plan.binds:
             return None
+        if self._holding or any(stage.phase is Phase.PINNED for stage in self._snapshot.stages):
+            return None  # Slurm could give it the GPUs of a pinned job that has yet to start
         occupancy, end_at = self._tracker.occupancy, self._now_s + own_limit_s(job)
         unused = occupancy.unused_gpus().items()
         names = [name for name, gpus in unused if gpus >= job.gpus_per_node and waiting.may_use(name)]

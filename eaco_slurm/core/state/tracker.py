@@ -106,7 +106,12 @@ class Tracker:
     def _update_running(self, snapshot: Snapshot) -> None:
         listed = {running.job.id: running for running in snapshot.running}
         for job_id in sorted(self.running.keys() - listed.keys()):
-            self._leave(self.running[job_id], snapshot.now_s)
+            gone = self.running[job_id]
+            has_never_run = gone.running and gone.running.phase is Phase.PINNED and not gone.ledger.restarts
+            self._leave(gone, snapshot.now_s)
+            if has_never_run and gone.ledger.read_s is None:  # its pin came to nothing
+                del self.jobs[job_id]
+                self.earning.pop(job_id, None)
         changed = [
             running
             for job_id, running in listed.items()
