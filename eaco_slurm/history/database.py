@@ -107,7 +107,7 @@ def upsert(connection: Connection, rows: Iterable[Row]) -> None:
 
 @cache
 def _upsert_statement(table: Table, dialect: str) -> Insert:
-    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
     return insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
 

@@ -99,7 +99,7 @@ class TrackedJob:
         return [other for other in self.neighbours if other.ledger.seniority > self.ledger.seniority]
 
     def is_settled(self, now_s: float) -> bool:
-        """False while it is being started, measured, paused or restarted: states that pass while every job stays put."""
+        """False while it is being started, measured, paused or restarted: states that pass by themselves."""
         if self.util_pct is None:
             return not self.job.shares
         is_going = self.leaving or self.asked or now_s - self.restart_ordered_at < self.rules.reading_s
