@@ -52,7 +52,8 @@ def pin(slurm: Slurm, job: QueuedJob, request: Request, to: Pin) -> None:
         note = replace(note, own_limit_min=job.limit_min, stretched_min=to.limit_min)
         change["TimeLimit"] = str(to.limit_min)
     has_queued = job.eligible_s <= to.now_s
-    at_once = has_queued and job.account and not request.clear
+    may_be_leased = to.limited and job.tasks  # with the rest of its array, since this cycle's look at Slurm
+    at_once = has_queued and job.account and not (request.clear or may_be_leased)
     priority = to.priority
     if priority is None and has_queued and not at_once:
         priority = job.priority  # which the lease below would lower, by wiping the job's age
