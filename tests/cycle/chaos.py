@@ -73,7 +73,7 @@ class Chaos:
         tightest_min = math.ceil((work_s + 2) / 60)
         options = {
             "gpus": random.choice([1, 1, 1, 2]),
-            "limit_min": random.choice([tightest_min, tightest_min, 2 * tightest_min, 30, None]),
+            "limit_min": random.choice([tightest_min, tightest_min, min(2 * tightest_min, 30), 30, None]),
             "plain": random.random() < 0.25,
             "restartable": random.random() < 0.85,
             "max_slowdown": random.choice([None, None, None, 1.02, 2]),

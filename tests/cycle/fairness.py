@@ -39,7 +39,9 @@ class Referee:
         first = min(ready, key=self._order, default=None)
         if first is None or not all(self._is_ahead(first, other) for other in ready if other is not first):
             return
-        passing = [job for job in started if self._is_ahead(first, job) and not self._is_misled(job, first, holding)]
+        misled = [job for job in started if self._is_misled(job, first, holding)]
+        holding = [job for job in holding if job not in misled]
+        passing = [job for job in started if self._is_ahead(first, job) and job not in misled]
         before = self._latest_start(first, [job for job in holding if job not in passing])
         if self._latest_start(first, holding) > before:
             self.complaints.append(f"at {self._rig.now - START} {[job.id for job in passing]} passed over {first.id}")

@@ -49,7 +49,7 @@ class Process:
     saves_at: float = math.inf  # in answer to a signal
     stopped: bool = False
     speed: float = 0  # as a share of its speed alone
-    was_guest_in_bad_pair: bool = False  # one that turned bad only after some time
+    company_turned: bool = False  # it shared a GPU on which things went bad only after some time
     tries: list[Try] = field(default_factory=list)
 
     @property
@@ -128,10 +128,9 @@ class Processes(Listener):
     def _set_speeds(self):
         for job, process in self.running.items():
             process.speed = 0 if process.stopped else 1 / max(self._slowdown(process, gpu) for gpu in job.gpus)
-            for gpu in job.gpus:
-                host, *guests = self.on_gpu(gpu).values()
-                if process in guests and any(one.program.turns_at_s and one.has_turned for one in (host, *guests)):
-                    process.was_guest_in_bad_pair = True
+            for company in (self.on_gpu(gpu).values() for gpu in job.gpus):
+                if len(company) > 1 and any(one.program.turns_at_s and one.has_turned for one in company):
+                    process.company_turned = True
 
     def _slowdown(self, process, gpu):
         active = [other for other in self.on_gpu(gpu).values() if not other.stopped]

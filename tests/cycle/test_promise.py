@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import pytest
 
-from eaco_slurm.core.actions import Restart
+from eaco_slurm.core.actions import Place, Restart
 from tests.cycle.chaos import Chaos
 from tests.cycle.fairness import Referee
 
-FIRST_SEED, LAST_SEED = map(int, os.environ.get("EACO_SEEDS", "1-12").split("-"))
+FIRST_SEED, LAST_SEED = map(int, os.environ.get("EACO_SEEDS", "1-30").split("-"))
 LEASE_S = 30
 
 
@@ -64,7 +64,8 @@ def over_budget(chaos, job):
     process, tries = rig.process(job), rig.tries(job)
     if chaos.was_disturbed(tries[0].start_at, job.end_at) or any(one.state == "FAILED" for one in tries):
         return None
-    if process.was_guest_in_bad_pair and process.saved_at is None:
+    was_guest = any(taken.action.hosts for taken in rig.did(Place, job))
+    if was_guest and process.company_turned and process.saved_at is None:
         return None
     queued_s = sum(later.start_at - earlier.end_at for earlier, later in pairwise(tries))
     budget = (job.submission.marker and job.submission.marker.max_slowdown) or rig.settings.policy.max_slowdown
