@@ -31,7 +31,7 @@ class SimNode:
 
     def free_by(self, gpus: int) -> float:
         """When so many GPUs are free at the latest, by time limits. Slurm 24.11 takes one with shards for free."""
-        if gpus > self.spec.gpus:
+        if gpus > self.spec.gpus or not self.usable:
             return math.inf
         whole = (jobs[0] if jobs and not jobs[0].shard_slots else None for jobs in self.jobs)
         ends_at = ((job.start_at or 0) + job.limit_s if job else 0.0 for job in whole)
