@@ -113,5 +113,5 @@ class Leases:
             spare = waiting.lost_age.credit - 1 if waiting.lost_age else 0
             if is_passed or (spare and spare > 1.1 * points_lost(waiting, self._snapshot.site, self._now_s)):
                 yield index, ready[index]
-            if not is_passed:
-                best_behind = order
+            # One that is passed gets its credit, and may then be ahead of those before it in turn.
+            best_behind = min(best_behind, ready[index].order) if best_behind and is_passed else order
