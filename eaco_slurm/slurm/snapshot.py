@@ -12,7 +12,7 @@ from eaco_slurm.slurm.nodes import Health, NodeViews
 from eaco_slurm.slurm.read.details import Details
 from eaco_slurm.slurm.request import Request
 from eaco_slurm.slurm.stages import phase_of, stage_of
-from eaco_slurm.slurm.translate import Digests, Translator
+from eaco_slurm.slurm.translate import THROTTLED, Digests, Translator
 
 T = TypeVar("T")
 _IN_QUEUE = Phase.WAITING, Phase.LEASED, Phase.LEFT
@@ -119,7 +119,8 @@ class Snapshots:
         in_queue = {job.id for job in jobs if phases[job.id] in _IN_QUEUE and not job.is_held and job.gpus}
         whole = [job for job in jobs if job.is_running and not job.pinned_slots]
         pinnable = [job for job in jobs if job.id in in_queue and job.marker and not translator.obstacle(job)]
-        wanted = whole + sorted(pinnable, key=lambda job: -job.priority)
+        throttled = [job for job in jobs if job.id in in_queue and job.reason == THROTTLED]
+        wanted = whole + sorted(pinnable, key=lambda job: -job.priority) + throttled
         details: Mapping[int, Details] = self._slurm.details(wanted) if wanted else {}
         unread = {job.id for job in wanted if job.raw_id not in details}
         for job in jobs:

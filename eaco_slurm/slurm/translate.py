@@ -24,6 +24,8 @@ from eaco_slurm.slurm.request import Request, Unconvertible
 Digests = tuple[str, str]  # exact, and workload
 # Slurm's reasons for a job that starts once there is room, or once its time has come.
 _MOVING = ("None", "Resources", "Priority", "BeginTime", "Dependency", "Nodes required", "ReqNodeNotAvail")
+_AT_GPU_LIMIT = "AssocGrpGRES", "QOSGrpGRES", "QOSMaxGRESPerUser", "MaxGRESPerAccount"
+THROTTLED = "JobArrayTaskLimit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,7 @@ class Translator:
     def waiting(self, job: QueuedJob, details: Details | None) -> Queued:
         """`details` are needed for a job that has a marker and no obstacle."""
         nodes, converted, obstacle = self.nodes_for(job), None, self.obstacle(job)
-        if details and not obstacle:
+        if details and job.marker and not obstacle:
             converted, obstacle = self._convert(job, details, nodes)
         gpus_per_node, (cpus, ram_mib) = math.ceil(job.gpus / job.node_count), job.needs
         if converted:
@@ -89,7 +91,7 @@ class Translator:
             obstacle=obstacle,
             begin_at=job.begin_s,
             depends_on=frozenset(re.findall(r":([0-9]+)", job.dependency)) if job.dependency else None,
-            held_back=not job.reason.startswith(_MOVING) or job.reason == "DependencyNeverSatisfied",
+            held_back=self._is_held_back(job, details),
             lost_age=self._lost_age(job),
         )
         return Queued(waiting, converted)
@@ -138,6 +140,14 @@ class Translator:
     def coming_reservations(self) -> tuple[model.Reservation, ...]:
         coming = (one for one in self._state.reservations if one.start_s > self._state.now_s)
         return tuple(model.Reservation(one.name, one.nodes, one.start_s, one.end_s) for one in coming)
+
+    def _is_held_back(self, job: QueuedJob, details: Details | None) -> bool:
+        """Slurm's reason outlasts its cause until the next pass, so the policy counts throttles and GPUs itself."""
+        if job.reason == THROTTLED:
+            return details is None
+        if job.reason in _AT_GPU_LIMIT:
+            return not self._state.limits_of(job).pools
+        return not job.reason.startswith(_MOVING) or job.reason == "DependencyNeverSatisfied"
 
     def _convert(self, job: QueuedJob, details: Details, nodes: frozenset[str]) -> tuple[Request | None, Reason | None]:
         if not any(self._state.nodes[name].shards for name in nodes):
@@ -203,6 +213,8 @@ class Translator:
         """When the job would have begun to earn age under sbatch."""
         if job.note.queued_s:
             return job.note.queued_s
+        if not (self._config.site.age_weight or job.tasks):
+            return job.submit_s  # which alone orders equal jobs; a sweep's wait counts from when it may start
         lease_s = self._settings.daemon.lease_s
         since = job.accrue_s or job.eligible_s - (lease_s if job.is_deferred_by_eaco else 0)
         # Its first lease began at its submission.

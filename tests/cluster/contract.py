@@ -79,7 +79,7 @@ def read():
     assert (typed.name, typed.gpus, typed.asked.features, typed.restartable) == ("None", 4, "v100", False)
     assert (typed.asked.required_nodes, typed.asked.excluded_nodes) == ("node[1-2]", "node3")
     held = look("held")
-    assert (held.is_held, held.reason, held.asked.per_job, held.limit_min) == (True, "JobHeldUser", "gres/gpu:2", None)
+    assert (held.is_held, held.reason, held.asked.per_job, held.limit_min) == (True, "JobHeldUser", "gres/gpu:2", 1440)
     per_task = look("per_task")
     assert (per_task.gpus, set(per_task.partition.split(","))) == (2, {"gpu", "pergpu"})
     assert IDS["held"] in per_task.dependency

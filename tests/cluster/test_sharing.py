@@ -28,10 +28,12 @@ def test_jobs_share_where_their_history_says_that_they_fit(cluster):
         guest = cluster.submit(train("resnet50", 300), f"-w {node} --gpus=4")
         assert len(cluster.gpus_of(host)) == 4
         assert cluster.gpus_of(guest) == cluster.gpus_of(host)
-        shown = [gpu["jobs"] for gpu in cluster.status("user1")["gpus"] if gpu["node"] == node]
-        assert [[(job["job"], job["role"]) for job in jobs] for jobs in shown] == [
-            [(host, "host"), (guest, "guest")]
-        ] * 4
+
+        def roles():
+            shown = [gpu["jobs"] for gpu in cluster.status("user1")["gpus"] if gpu["node"] == node]
+            return [[(job["job"], job["role"]) for job in jobs] for jobs in shown]
+
+        wait_for(lambda: roles() == [[(host, "host"), (guest, "guest")]] * 4, "the status to show both")
 
     def large_unknown_and_exclusive_jobs_stay_alone(node):
         where = f"-w {node} --gres=gpu:1"

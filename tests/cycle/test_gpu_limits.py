@@ -89,3 +89,15 @@ def test_a_job_that_was_leased_for_its_limit_has_its_age_when_the_lease_ends(mak
     rig.finish(running)
 
     assert (leased.state, later.state) == ("RUNNING", "PENDING")
+
+
+def test_an_array_is_not_passed_in_the_cycle_that_leases_it_for_its_limit(make_rig):
+    rig = make_rig(2, gpu_limits={"lab": 2})
+    running = rig.start(HEAVY, 50, gpus=2, limit_min=10, plain=True)
+    array = rig.submit(HEAVY, 50, limit_min=10, tasks=(0, 1, 2))
+    later = rig.submit(HEAVY, 50, gpus=2, limit_min=10, account="other")
+
+    rig.finish(running)
+
+    assert [(job.array_id, bool(job.shard_slots)) for job in rig.processes.running] == [(array.raw_id, True)] * 2
+    assert later.state == "PENDING"

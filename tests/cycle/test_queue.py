@@ -169,3 +169,30 @@ def test_pins_do_not_let_backfill_start_a_job_that_delays_the_first(make_rig):
     rig.run(20)
 
     assert long.state == "PENDING"
+
+
+@pytest.mark.parametrize("held_by", ["its throttle", "a GPU limit"])
+def test_a_plain_job_is_not_passed_in_the_moment_that_slurm_stops_holding_it_back(make_rig, held_by):
+    rig = make_rig(1, gpu_limits={"course": 1} if held_by == "a GPU limit" else {})
+    throttle = int(held_by == "its throttle")
+    array = rig.submit(HEAVY, 50, limit_min=10, tasks=(0, 1), throttle=throttle, account="course", plain=True)
+    rig.run(10)
+    ours = rig.submit(HEAVY, 50, limit_min=10)
+
+    rig.run(50)
+
+    assert (array.state, ours.state) == ("RUNNING", "PENDING")
+
+
+def test_a_restarted_guest_that_had_a_dependency_keeps_the_place_of_its_submission(make_rig):
+    rig = make_rig(1, known=[BULLY])
+    parent = rig.start(HEAVY, 200, limit_min=10)
+    rig.submit(LIGHT, 300, limit_min=600)
+    guest = rig.submit(BULLY, 200, limit_min=10, after=parent.raw_id)
+    rig.run(50)
+    later = rig.submit(HEAVY, 30, limit_min=5, plain=True)
+
+    rig.finish(guest, later)
+
+    assert guest.restarts == 1
+    assert guest.start_at < later.start_at

@@ -36,7 +36,6 @@ class Leases:
     """For one cycle."""
 
     def __init__(self, snapshot: Snapshot, updates: Updates, lease_s: float) -> None:
-        self.new: set[Entry] = set()  # jobs whose lease the snapshot does not show yet
         self._ended: dict[Entry, EndLease] = {}  # of all their tasks
         self._snapshot, self._now_s, self._updates, self._lease_s = snapshot, snapshot.now_s, updates, lease_s
 
@@ -49,8 +48,6 @@ class Leases:
             return False  # Slurm would cancel it
         if not self._updates.can_afford(Lease.updates + spare_updates):
             return False
-        if waiting.leased_until <= now_s:
-            self.new.add(entry)
         has_queued = waiting.depends_on is None and waiting.begin_at <= now_s
         self._updates.add(Lease(job.id, reason, tasks, waiting.queued_at if has_queued else 0))
         return True

@@ -25,7 +25,6 @@ SPARE_UPDATES = 20  # that the leases of a very long queue for a GPU limit leave
 NEXT_TASKS = Reason(Code.SWEEP, "its next tasks must be placed before Slurm starts them")
 NOT_ENDED = Reason(Code.UNSETTLED, "its last try has not ended yet")
 TOO_FAST = Reason(Code.RATE, "the daemon has reached its rate of updates")
-JUST_LEASED = Reason(Code.GPU_LIMIT, "the rest of its array has just been made to wait for a GPU limit")
 UNSAFE = Reason(Code.GPU_LIMIT, "another job under its GPU limit cannot be kept waiting")
 
 
@@ -142,8 +141,6 @@ class QueuePass:
             return found if found.job == waiting.job.id else replace(found, job=waiting.job.id)
         if not self._unsafe.isdisjoint(waiting.job.gpu_limits):
             return Queue(waiting.job.id, UNSAFE)
-        if entry in self._leases.new:
-            return Wait(waiting.job.id, JUST_LEASED)
         if not self._updates.can_afford(Place.updates):
             return Wait(waiting.job.id, TOO_FAST)
         stretches, place = self._pins.pin(entry, tracked, *found)
