@@ -13,10 +13,6 @@ from eaco_slurm.sim.run import REFERENCE, run
 
 NEUTRAL = {
     "place.cost.CROWDING": 0,
-    "place.cost.IDLE_HOST": 0,
-    "moves.FOLLOWERS": 0,
-    "moves.EAGERNESS": 1,
-    "place.cost.BEST_FIT": 0,
     "place.cost.BLUR": 0,
     "state.budget.MOVABLE_END_WEIGHT": 1,
     "place.admission.WORTHWHILE": float("inf"),

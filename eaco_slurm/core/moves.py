@@ -1,6 +1,5 @@
-"""Moves a job at its checkpoint into company, or off a nearly empty node, when its slack pays for that."""
+"""Moves a job at its checkpoint into company, or off a node that it keeps awake, when its slack pays for that."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -8,11 +7,11 @@ from itertools import islice
 from eaco_slurm.core.actions import Action
 from eaco_slurm.core.guard import take_off
 from eaco_slurm.core.model import Gpu, Node, Phase, Snapshot, Waiting
-from eaco_slurm.core.place.admission import Fit, load_of
+from eaco_slurm.core.place.admission import Fit
 from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
 from eaco_slurm.core.place.capacity import Capacities
-from eaco_slurm.core.place.cost import End, Pick, last_end, price_j, static_w
+from eaco_slurm.core.place.cost import Pick, last_end, price_j, static_w
 from eaco_slurm.core.place.offers import Choice
 from eaco_slurm.core.place.search import Cluster, Search
 from eaco_slurm.core.predict.interference import Interference
@@ -24,9 +23,6 @@ PAYBACK = 12.0  # times what a node draws during a restart: the least that a mov
 SCARCITY = 0.3  # of what its GPUs would cost it alone: the least that a job's last affordable move must save
 LEAST_GAIN = 0.25  # of what staying costs, so that noise in the estimates moves nobody
 PATIENCE = 0.05  # of the work that a job has left: the time until it is considered again
-EAGERNESS = 4.0
-FOLLOWERS = 2  # other jobs that may have to leave a node for it to sleep
-NEARLY_EMPTY = 0.5  # their load on it
 REVIEWS_PER_CYCLE = 16
 NODES_PER_SEARCH = 48
 
@@ -43,18 +39,12 @@ class Mover:
         self._cluster = None
         due = (tracked for tracked in jobs if now_s >= tracked.move_review_at and self._can_go_now(tracked, budgets))
         for tracked in islice(due, REVIEWS_PER_CYCLE):
-            patience = PATIENCE if tracked.neighbours or not self._could_join(tracked) else PATIENCE / EAGERNESS
-            tracked.review_move_at(now_s + max(rules.trial_s, patience * budgets.of(tracked).left_s))
+            tracked.review_move_at(now_s + max(rules.trial_s, PATIENCE * budgets.of(tracked).left_s))
             if choice := self._better_place(tracked, snapshot, budgets):
                 self._book(tracked, choice, now_s)
                 hosts = ", ".join(host.job.id for host in choice.hosts)
                 where = f"beside {hosts}" if hosts else f"on {', '.join(_nodes(choice.gpus))}"
                 yield take_off(tracked, Reason(Code.SAVES_ENERGY, f"it takes less energy {where}"), now_s)
-
-    def _could_join(self, tracked: TrackedJob) -> bool:
-        """Whether it is large and light, so that company for it is worth looking for more often."""
-        node = self._occupancy.nodes[tracked.gpus[0].node]
-        return 2 * tracked.job.gpus >= node.gpu_count and (tracked.util_pct or math.inf) < tracked.rules.max_util_pct
 
     def _can_go_now(self, tracked: TrackedJob, budgets: Budgets) -> bool:
         """A host is never moved: its guests go first."""
@@ -79,32 +69,9 @@ class Mover:
 
     def _better_place(self, tracked: TrackedJob, snapshot: Snapshot, budgets: Budgets) -> Choice | None:
         avoid = {*_nodes(tracked.gpus), *self._booked_until}
-        stay_j = self._stay_j(tracked, budgets) + self._emptying_j(tracked, avoid, snapshot, budgets)
+        stay_j = self._stay_j(tracked, budgets)
         below_j = stay_j - max(self._payback_j(tracked, budgets), LEAST_GAIN * stay_j)
         return self._search(tracked, avoid, below_j, snapshot, budgets) if below_j > 0 else None
-
-    def _emptying_j(self, tracked: TrackedJob, avoid: set[str], snapshot: Snapshot, budgets: Budgets) -> float:
-        """What is saved if the few other jobs on its node follow it off. Their new nodes are added to `avoid`."""
-        node = self._occupancy.nodes[tracked.gpus[0].node]
-        others = [other for other in self._occupancy.jobs_on(node.name) if other is not tracked]
-        if tracked.job.node_count > 1 or not 0 < len(others) <= FOLLOWERS:
-            return 0.0
-        if sum(load_of([other], node) * other.job.gpus for other in others) >= NEARLY_EMPTY * node.gpu_count:
-            return 0.0
-        if not all(other.job.node_count == 1 and self._can_afford_move(other, budgets) for other in others):
-            return 0.0
-        last = max(others, key=lambda other: budgets.of(other).left_s)
-        picks = [Pick(tuple(gpu.slot for gpu in last.gpus))]
-        saved_j, taken = price_j(budgets.of(last), node, End(0.0, 0.0), last.job.gpus, picks, budgets), set(avoid)
-        for other in others:
-            saved_j -= self._payback_j(other, budgets)
-            choice = self._search(other, taken, saved_j, snapshot, budgets) if saved_j > 0 else None
-            if choice is None:
-                return 0.0
-            saved_j -= choice.cost
-            taken.update(_nodes(choice.gpus) if choice.fits else ())
-        avoid |= taken
-        return saved_j
 
     def _payback_j(self, tracked: TrackedJob, budgets: Budgets) -> float:
         """The least that a move must save. The fewer moves a job can still afford, the more each must bring."""
@@ -123,8 +90,7 @@ class Mover:
                 others += hosts
                 if len(hosts) < len(company.jobs):
                     picks.append(Pick(company.slots, self._present_fit(tracked, hosts, node, budgets)))
-            free = len(self._occupancy.free_slots(node)) + sum(len(pick.slots) for pick in picks if pick.fit is None)
-            total_j += price_j(budgets.of(tracked), node, last_end(others, budgets), free, picks, budgets)
+            total_j += price_j(budgets.of(tracked), node, last_end(others, budgets), picks, budgets)
         return total_j
 
     def _present_fit(
@@ -135,7 +101,7 @@ class Mover:
         # A host's price is its slowdown beyond the present one, so the job's own part in that is added on top.
         slowdowns = tuple(host.slowdown.value + (host.slowdown.value - 1) / len(hosts) for host in hosts)
         crowding = budgets.fragmentation.crowding(tracked, hosts, node, self._model.hinge(node.model))
-        return Fit(hosts, max(tracked.slowdown.value, 1.0), slowdowns, 0.0, load_of(hosts, node), crowding)
+        return Fit(hosts, max(tracked.slowdown.value, 1.0), slowdowns, 0.0, crowding)
 
     def _search(
         self, tracked: TrackedJob, avoid: set[str], below_j: float, snapshot: Snapshot, budgets: Budgets

@@ -25,7 +25,6 @@ class Fit:
     slowdown: float
     host_slowdowns: tuple[float, ...]
     extra_w: float  # per GPU, beyond what the same work takes alone
-    load: float  # of the hosts
     crowding: float
 
 
@@ -118,7 +117,6 @@ def admit(
         likely,
         tuple(slowdown.value for slowdown in predicted[1:]),
         0.0 if power_w is None else power_w - apart_w,
-        load_of(hosts, node),
         budgets.fragmentation.crowding(guest, hosts, node, model.hinge(node.model)),
     )
 

@@ -15,11 +15,9 @@ from eaco_slurm.core.state.budget import Budget, Budgets
 from eaco_slurm.core.state.job import TrackedJob
 
 GPU_WEIGHT = 0.4  # the part of a node's static power that is charged by the GPU, the rest by the node
-IDLE_HOST = 0.5  # the part of its saving that a guest wastes on an idle host, which a larger guest could have had
 CROWDING = 3.0
 MOST_WASTE = 0.6
 BLUR = 0.8
-BEST_FIT = 0.02  # keeps the emptier nodes free for larger jobs, where all else is equal
 
 
 class Pick(NamedTuple):
@@ -47,30 +45,25 @@ def last_end(jobs: Sequence[TrackedJob], budgets: Budgets) -> End:
     return end
 
 
-def price_j(budget: Budget, node: Node, end: End, free: int, picks: Sequence[Pick], budgets: Budgets) -> float:
-    """The cost of `picks` on a node that has `free` GPUs and would otherwise empty at `end`."""
+def price_j(budget: Budget, node: Node, end: End, picks: Sequence[Pick], budgets: Budgets) -> float:
+    """The cost of `picks` on a node that would otherwise empty at `end`."""
     rules, gpus = budgets.rules, sum(len(pick.slots) for pick in picks)
     own_end = End(budget.left_s, budget.spread_s)
     if not any(pick.fit for pick in picks):
         awake_s = _outlasts_s(own_end, end, budget.end_weight) + (0.0 if end.in_s or node.awake else rules.trial_s)
-        return _energy_j(node, awake_s, gpus * budget.left_s * (1 + BEST_FIT * (free - gpus)), rules)
+        return _energy_j(node, awake_s, gpus * budget.left_s, rules)
     shared_j = _shared_j(budget, node, end, picks, budgets)
     awake_s = budget.left_s if gpus == node.gpu_count else _outlasts_s(own_end, end, budget.end_weight)
     saved_j = max(_energy_j(node, awake_s, gpus * budget.left_s, rules) - shared_j, 0.0)
     # Room that this job wastes costs a later one its saving. It ranks companies, and never sends a job away alone.
-    waste = sum(len(slots) * _waste(fit.load, fit.crowding) for slots, fit in picks if fit)
+    waste = sum(len(slots) * min(CROWDING * fit.crowding, MOST_WASTE) for slots, fit in picks if fit)
     return shared_j + saved_j * waste / gpus
 
 
-def least_price_j(budget: Budget, node: Node, end: End, gpus: int, load: float | None, rules: Rules) -> float:
-    """A quick figure below the price of any place on the node. `load` is its busiest host's, if it could join one."""
-    left_s = budget.left_s
-    awake_s = _outlasts_s(End(left_s, 0.0), End(end.in_s, 0.0), budget.end_weight)
-    if load is None:
-        return _energy_j(node, awake_s, gpus * left_s, rules)
-    shared_j = _energy_j(node, awake_s, gpus * awake_s, rules)
-    alone_j = _energy_j(node, left_s if gpus == node.gpu_count else awake_s, gpus * left_s, rules)
-    return shared_j + (alone_j - shared_j) * _waste(load, 0.0)
+def least_price_j(budget: Budget, node: Node, end: End, gpus: int, may_join: bool, rules: Rules) -> float:
+    """A quick figure below the price of any place on the node."""
+    awake_s = _outlasts_s(End(budget.left_s, 0.0), End(end.in_s, 0.0), budget.end_weight)
+    return _energy_j(node, awake_s, gpus * (awake_s if may_join else budget.left_s), rules)
 
 
 def _shared_j(budget: Budget, node: Node, end: End, picks: Sequence[Pick], budgets: Budgets) -> float:
@@ -92,10 +85,6 @@ def _shared_j(budget: Budget, node: Node, end: End, picks: Sequence[Pick], budge
 
 def _energy_j(node: Node, awake_s: float, taken_gpu_s: float, rules: Rules) -> float:
     return rules.alpha * static_w(node) * ((1 - GPU_WEIGHT) * awake_s + GPU_WEIGHT * taken_gpu_s / node.gpu_count)
-
-
-def _waste(load: float, crowding: float) -> float:
-    return min(IDLE_HOST * (1 - load) ** 3 + CROWDING * crowding, MOST_WASTE)
 
 
 def _lost_s(left_s: float, picks: Sequence[Pick], budgets: Budgets) -> tuple[float, dict[TrackedJob, float]]:

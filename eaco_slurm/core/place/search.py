@@ -90,11 +90,11 @@ class Search:
         return offers
 
     def _least_j(self, capacity: Capacity) -> float:
-        rules, load = self._budgets.rules, capacity.load if capacity.open and self.why_alone is None else None
+        rules, may_join = self._budgets.rules, bool(capacity.open) and self.why_alone is None
         if rules.placement != "energy":
-            return -100.0 * capacity.node.gpu_count * (load or 0.0)
+            return -100.0 * capacity.node.gpu_count * capacity.load if may_join else 0.0
         end = capacity.end(self._budgets)
-        return least_price_j(self._budget, capacity.node, end, self._tracked.job.gpus_per_node, load, rules)
+        return least_price_j(self._budget, capacity.node, end, self._tracked.job.gpus_per_node, may_join, rules)
 
     def explain_closed(self) -> None:
         """Add to the refusals some GPUs that take no guest at all, which the search never reached."""
@@ -218,7 +218,7 @@ class Search:
 
     def _cost(self, capacity: Capacity, end: End, picks: Sequence[Pick]) -> float:
         if self._budgets.rules.placement == "energy":
-            return price_j(self._budget, capacity.node, end, len(capacity.free), picks, self._budgets)
+            return price_j(self._budget, capacity.node, end, picks, self._budgets)
         # The paper's order: the busiest GPUs, else the fullest node.
         busy_pct = (len(slots) * (host.util_pct or 0.0) for slots, fit in picks if fit for host in fit.hosts)
         return len(capacity.free) / capacity.node.gpu_count - sum(busy_pct)
