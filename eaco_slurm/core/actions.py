@@ -66,6 +66,7 @@ class Lease(Action):
 @dataclass(frozen=True, slots=True)
 class EndLease(Action):
     tasks: tuple[int, ...] = ()
+    queued_at: float = 0  # to be remembered, where the lease has cost the job priority
 
 
 @dataclass(frozen=True, slots=True)

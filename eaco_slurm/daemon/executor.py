@@ -75,7 +75,7 @@ class Executor:
             case actions.Lease():
                 apply.lease(slurm, job, action.until, int(action.queued_at))
             case actions.EndLease():
-                apply.end_lease(slurm, job)
+                apply.end_lease(slurm, job, int(action.queued_at))
             case actions.CreditAge():
                 apply.credit_age(slurm, job, action.points)
             case actions.Stretch():

@@ -21,10 +21,10 @@ def lease(slurm: Slurm, job: QueuedJob, until_s: int, queued_s: int = 0) -> None
     write(slurm, job, note, {"StartTime": at(until_s)})
 
 
-def end_lease(slurm: Slurm, job: QueuedJob) -> None:
+def end_lease(slurm: Slurm, job: QueuedJob, queued_s: int = 0) -> None:
     # A job that has lost age may have got its credit since this cycle's look at Slurm.
     now = next(iter(reread(slurm, job)), job) if job.note.queued_s else job
-    write(slurm, job, queue_note(now), {"StartTime": _own_start(job)})
+    write(slurm, job, queue_note(now, queued_s), {"StartTime": _own_start(job)})
 
 
 def credit_age(slurm: Slurm, job: QueuedJob, points: int) -> None:

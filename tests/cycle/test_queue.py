@@ -196,3 +196,14 @@ def test_a_restarted_guest_that_had_a_dependency_keeps_the_place_of_its_submissi
 
     assert guest.restarts == 1
     assert guest.start_at < later.start_at
+
+
+def test_the_age_that_its_first_lease_costs_does_not_put_a_job_behind_a_plain_one(make_rig):
+    rig = make_rig(1, age_weight=6000, max_age_s=600, calc_period_s=60)
+    first = rig.start(HEAVY, 200, limit_min=10)
+    rig.run(5)
+    ours, plain = rig.submit(LARGE, 30, limit_min=5), rig.submit(LARGE, 30, limit_min=5, plain=True)
+
+    rig.finish(first, ours, plain)
+
+    assert ours.start_at < plain.start_at, rig.story()

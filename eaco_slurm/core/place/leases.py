@@ -54,7 +54,9 @@ class Leases:
 
     def end(self, entry: Entry, tasks: tuple[int, ...] = ()) -> None:
         if entry.waiting.leased_until > self._now_s and self._updates.can_afford(EndLease.updates):
-            action = EndLease(entry.waiting.job.id, FREE_TO_START, tasks)
+            site, queued_at = self._snapshot.site, entry.waiting.queued_at
+            cost_priority = site.age_weight * (self._now_s - queued_at) >= site.max_age_s
+            action = EndLease(entry.waiting.job.id, FREE_TO_START, tasks, queued_at if cost_priority else 0)
             self._updates.add(action)
             if not tasks:
                 self._ended[entry] = action
