@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from eaco_slurm.core.actions import Action, CreditAge, EndLease, Lease
-from eaco_slurm.core.model import Snapshot
+from eaco_slurm.core.model import Snapshot, Waiting
 from eaco_slurm.core.place.age import points_lost, slurm_order
 from eaco_slurm.core.place.eligibility import Entry, Line, obstacle
 from eaco_slurm.core.reasons import Code, Reason
@@ -101,16 +101,23 @@ class Leases:
                     self._updates.add(credit)
 
     def _passed(self, ready: list[Entry]) -> Iterator[tuple[int, Entry]]:
-        """The jobs that have lost age and been passed for it, and those whose credit has grown too large."""
+        """The jobs that have lost age and been passed for it, or will be."""
         first = next((index for index, entry in enumerate(ready) if entry.waiting.lost_age), len(ready))
         best_behind = None
         for index in reversed(range(first, len(ready))):
             waiting = ready[index].waiting
             order = slurm_order(waiting)
             is_passed = best_behind is not None and best_behind < order
-            # Slurm's age stops growing at its maximum, and then the credit must shrink.
-            spare = waiting.lost_age.credit - 1 if waiting.lost_age else 0
-            if is_passed or (spare and spare > 1.1 * points_lost(waiting, self._snapshot.site, self._now_s)):
+            if is_passed or self._credit_is_off(waiting, has_rivals=best_behind is not None):
                 yield index, ready[index]
             # One that is passed gets its credit, and may then be ahead of those before it in turn.
             best_behind = min(best_behind, ready[index].order) if best_behind and is_passed else order
+
+    def _credit_is_off(self, waiting: Waiting, has_rivals: bool) -> bool:
+        if waiting.lost_age is None:
+            return False
+        credit, due = waiting.lost_age.credit, points_lost(waiting, self._snapshot.site, self._now_s)
+        if not credit:
+            # Slurm may add age to the jobs behind it, and start one, before the next cycle sees that.
+            return has_rivals and due > 0
+        return credit - 1 > 1.1 * due  # Slurm's age stops growing at its maximum, and then the credit must shrink
