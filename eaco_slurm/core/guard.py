@@ -54,14 +54,18 @@ class Guard:
         for guest in self._tracker.guests.values():
             if self._now_s < guest.review_at or guest.job.id in busy or not guest.job.shares:
                 continue
-            # A guest that has not started yet, or is on its way out, needs no guard.
-            if guest.running and lifecycle.allows(guest.running.phase, Restart) and (action := self._review(guest)):
+            if self._is_at_work(guest) and (action := self._review(guest)):
                 guest.review_guard_at(self._now_s)
                 if isinstance(action, Resume):
                     guest.note_resume_ordered()
                 if isinstance(action, Restart):
                     guest.note_restart_ordered(self._now_s)
                 yield action
+
+    def _is_at_work(self, guest: TrackedJob) -> bool:
+        """False for one that waits for its pin or for a node to boot, or is on its way out."""
+        running = guest.running
+        return running is not None and lifecycle.allows(running.phase, Restart) and not guest.is_booting(self._now_s)
 
     def _review(self, guest: TrackedJob) -> Action | None:
         hosts = [host for host in guest.hosts if not host.leaving]

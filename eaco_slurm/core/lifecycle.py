@@ -32,7 +32,8 @@ class Timing:
         return {
             Phase.LEASED: self.lease_s,
             Phase.LEFT: LEFT_PINS * self.pin_s,
-            Phase.RAISED: self.pin_s,
+            # A raised job that cannot start after all would be first for any GPUs that come free, so that is brief.
+            Phase.RAISED: self.pin_s / 3,
             Phase.PINNED: self.pin_s,
             Phase.PAUSED: self.max_pause_s,
             Phase.ASKED: self.checkpoint_wait_s,

@@ -1,1 +1,1 @@
-"""The loop that polls Slurm, asks the policy and acts, and the API around it."""
+"""The cycle that polls Slurm, asks the policy and acts, and the API around it."""

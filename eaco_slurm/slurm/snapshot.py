@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from eaco_slurm.core.model import Phase, Running, Snapshot, Stage, Waiting
 from eaco_slurm.settings import Settings
+from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.gateway import Slurm, SlurmState
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.nodes import Health, NodeViews
@@ -137,7 +138,8 @@ class Snapshots:
             _put(self.requests, job.id, queued.request if queued else None)
             _put(self._in_stages, job.id, job if stage else None)
             is_array = queued is not None and len(job.tasks) > 1  # whose throttle shows only in its details
-            _put(self._volatile, job.id, job if job.id in unread or is_array or phase is Phase.PINNED else None)
+            is_in_step = phase is Phase.PINNED or (job.is_running and job.note.step is Step.PAUSE)
+            _put(self._volatile, job.id, job if job.id in unread or is_array or is_in_step else None)
 
     def _forget(self, job_id: str) -> None:
         self._set_holder(job_id, None)

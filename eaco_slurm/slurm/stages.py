@@ -20,7 +20,7 @@ def phase_of(job: QueuedJob) -> Phase | None:
     if note.step is Step.RESTART:
         return Phase.REQUEUED
     if job.is_running:
-        if note.step is Step.PAUSE:
+        if note.step is Step.PAUSE and job.state != "RUNNING":  # its owner can wake it
             return Phase.PAUSED
         return Phase.ASKED if note.asked_s else Phase.RUNNING
     if job.was_requeued:
@@ -37,6 +37,8 @@ def phase_of(job: QueuedJob) -> Phase | None:
 def stage_of(job: QueuedJob, now_s: float, nodes: Mapping[str, GpuNode] | None = None) -> Stage | None:
     """None unless a step of the job's is under way. With `nodes`, it also says what keeps a pin from starting."""
     phase = phase_of(job)
+    if job.is_running and job.note.step is Step.PAUSE and now_s >= job.note.until_s:
+        phase = Phase.PAUSED  # whatever Slurm shows, a part of it may still be stopped
     if phase is Phase.ENDED:
         may_be_rerun = job.state == "FAILED" and job.restartable and job.note.was
         return Stage(job.id, phase, math.inf, changed_at=job.end_s or 0) if may_be_rerun else None

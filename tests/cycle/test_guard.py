@@ -32,6 +32,16 @@ def test_a_guest_that_turns_bad_is_paused_for_its_host(make_rig):
     assert (guest.state, guest.restarts) == ("RUNNING", 0)
 
 
+def test_a_guest_that_its_owner_wakes_is_paused_again(make_rig):
+    rig, _, guest = pair(make_rig, TURNCOAT)
+    rig.run_until(lambda: guest.state == "STOPPED")
+    rig.slurm.signal(guest.id, "CONT", "full")
+
+    rig.run(10)
+
+    assert (guest.state, len(rig.did(Pause, guest))) == ("STOPPED", 2)
+
+
 def test_a_guest_that_writes_a_checkpoint_when_asked_loses_no_work(make_rig):
     rig, host, guest = pair(make_rig, OBLIGING)
 

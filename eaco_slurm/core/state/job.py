@@ -103,8 +103,11 @@ class TrackedJob:
         if self.util_pct is None:
             return not self.job.shares
         is_going = self.leaving or self.asked or now_s - self.restart_ordered_at < self.rules.reading_s
-        is_booting = self.running is not None and self.running.start_s > now_s + 1
-        return not (self.paused or is_going or is_booting)
+        return not (self.paused or is_going or self.is_booting(now_s))
+
+    def is_booting(self, now_s: float) -> bool:
+        """Whether its start lies ahead, because one of its nodes has to wake."""
+        return self.running is not None and self.running.start_s > now_s + 1
 
     def note_restart_ordered(self, now_s: float, moves_off: tuple[str, ...] = ()) -> None:
         self.restart_ordered_at = now_s
