@@ -31,6 +31,7 @@ class Sender:
         self._closing = False
         self._complaint: str | None = None
         self._expired = 0
+        self._was_dropping = False
         self._thread = threading.Thread(target=self._serve, name="sender", daemon=True)
         self._thread.start()
 
@@ -80,7 +81,7 @@ class Sender:
         """Whether the batch is done with."""
         message = {"node": self._node, "samples": [json.loads(kept.text) for kept in batch]}
         try:
-            client.call(self._daemon, "/v1/samples", message, TIMEOUT_S)
+            answer = client.call(self._daemon, "/v1/samples", message, TIMEOUT_S)
         except (client.Unreachable, client.Refused) as error:
             # MUNGE or the daemon's settings may be put right, but samples that it finds wrong stay wrong.
             if isinstance(error, client.Refused) and error.status not in (401, 403):
@@ -95,4 +96,8 @@ class Sender:
         if self._complaint:
             log.info("the daemon takes samples again; %d were too old to keep", expired)
         self._complaint = None
+        dropped = answer.get("dropped", 0)
+        if dropped and not self._was_dropping:
+            log.warning("the daemon dropped %d readings that cannot be true; is this node's clock right?", dropped)
+        self._was_dropping = bool(dropped)
         return True

@@ -1,6 +1,7 @@
 """Opens the database, brings its schema up to date, and writes rows."""
 
 import fcntl
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,20 @@ from pathlib import Path
 import alembic.command
 import alembic.config
 from alembic.util import CommandError
-from sqlalchemy import URL, ColumnElement, Connection, Engine, Insert, Table, create_engine, event, exc, make_url, text
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    exc,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -21,6 +35,7 @@ from eaco_slurm.history.tables import R, Row
 
 LOCK_WAIT_S = 1  # the loop that guards jobs writes too, and must not wait long
 _ADVISORY_LOCK = 0xEAC0
+log = logging.getLogger(__name__)
 
 
 class DatabaseError(EacoError):
@@ -91,6 +106,8 @@ class Database:
         config = alembic.config.Config()
         config.set_main_option("script_location", str(shipped_files.folder("sql")).replace("%", "%%"))
         with self._engine.begin() as connection:
+            if not inspect(connection).get_table_names():
+                log.warning("the database %s is empty, so the history starts anew", self._url)
             config.attributes["connection"] = connection
             alembic.command.upgrade(config, "head")
 

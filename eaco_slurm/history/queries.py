@@ -1,5 +1,6 @@
 """Reads lessons, decisions and what a starting daemon needs."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from eaco_slurm.history.tables import CompanyRow, DecisionRow, GpuRow, JobRow, L
 MAX_LESSONS = 200_000  # the latest, which the policy learns at start
 _LESSONS: dict[str, type[Run | Outcome]] = {"run": Run, "outcome": Outcome}
 _J, _L = JobRow.table.c, LessonRow.table.c
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,20 @@ def lesson_row(key: str, time_s: float, lesson: Run | Outcome) -> LessonRow:
 
 
 def lessons(database: Database) -> Iterator[Run | Outcome]:
-    """Oldest first."""
+    """Oldest first. A damaged one is passed over, and the log says how many were."""
     with database.session() as session:
-        latest = select(_L.kind, _L.body).order_by(_L.time_s.desc()).limit(MAX_LESSONS)
+        latest = select(_L.key, _L.kind, _L.body).order_by(_L.time_s.desc()).limit(MAX_LESSONS)
         rows = session.execute(latest).all()
-    return (msgspec.json.decode(body, type=_LESSONS[kind]) for kind, body in reversed(rows))
+    damaged = []
+    for key, kind, body in reversed(rows):
+        try:
+            yield msgspec.json.decode(body, type=_LESSONS[kind])
+        except (msgspec.DecodeError, KeyError, TypeError):
+            damaged.append(key)
+    if damaged:
+        log.warning(
+            "passed over %d of %d lessons, which are damaged; the first is %r", len(damaged), len(rows), damaged[0]
+        )
 
 
 def known_lessons(database: Database, keys: Sequence[str]) -> set[str]:

@@ -43,6 +43,7 @@ class Listener(ThreadingHTTPServer):
         self.daemon = Daemon("127.0.0.1", self.server_port, munge_socket=munge_socket)
         self.status, self.awake = 200, threading.Event()
         self.sizes, self.answered, self.nodes, self.samples = [], [], set(), []
+        self.dropped = 0
         self.awake.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -70,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
         server.answered.append(status)
         self.send_response_only(status)
         self.end_headers()
-        self.wfile.write(json.dumps({} if status == 200 else {"error": "no"}).encode())
+        self.wfile.write(json.dumps({"dropped": server.dropped} if status == 200 else {"error": "no"}).encode())
 
 
 def step(emulator, name, script, variables=None):

@@ -49,3 +49,12 @@ def test_a_hung_daemon_later_gets_the_newest_in_order_and_in_pieces(listener, se
     sender.close(30)
     assert [sample.time_s for sample in listener.samples] == [0, *range(100, 701)]
     assert max(listener.sizes) < MAX_REQUEST_BYTES < sum(listener.sizes)
+
+
+def test_readings_that_the_daemon_drops_are_logged_once(listener, sender, caplog):
+    listener.dropped = 9
+    for time_s in (1, 2):
+        sender.add(sample(time_s))
+        until(lambda time_s=time_s: len(listener.samples) == time_s)
+    sender.close(30)
+    assert ["dropped 9" in message and "clock" in message for message in caplog.messages] == [True]

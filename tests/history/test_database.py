@@ -20,7 +20,7 @@ from eaco_slurm.history.database import Database
 from eaco_slurm.history.figures import Figures
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.rollup import roll_up
-from eaco_slurm.history.tables import METADATA, CompanyRow, DecisionRow, JobRow, NodeHourRow
+from eaco_slurm.history.tables import METADATA, CompanyRow, DecisionRow, JobRow, LessonRow, NodeHourRow
 from tests.history.rig import postgresql
 
 NAME = 'a "name", with\nlines, \\xff and ünïcode'
@@ -52,6 +52,21 @@ def job(number, **more):
 def listed(database, **selection):
     page = Figures(database, queries.Selection(**selection), 300, 1.9e9).page()
     return [dict(zip(page.fields, row, strict=True)) for row in json.loads(bytes(page.jobs))]
+
+
+def test_an_empty_database_is_said_to_be_so_once(url, caplog):
+    for _ in range(2):
+        Database(url).close()
+    assert ["starts anew" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(("kind", "body"), [("run", '{"gpus": 1'), ("run", '{"gpus": "two"}'), ("novel", "{}")])
+def test_a_damaged_lesson_is_passed_over_and_counted(tmp_path, caplog, kind, body):
+    whole = Run(Signature("user1", "a", "b", ""), 1)
+    with closing(Database(f"sqlite:///{tmp_path}/history.db")) as database:
+        database.write([LessonRow(key="bad", kind=kind, time_s=1, body=body), queries.lesson_row("good", 2, whole)])
+        assert list(queries.lessons(database)) == [whole]
+    assert "1 of 2 lessons" in caplog.text
 
 
 def test_the_migrations_give_the_tables(url):
