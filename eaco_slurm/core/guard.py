@@ -11,6 +11,7 @@ from eaco_slurm.core.state.budget import Budgets, at_checkpoint, can_move, check
 from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.tracker import Tracker
 
+# These are margins for the budget, and were not fitted to save energy.
 SURE = 2.5  # standard deviations that end a trial early
 SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
 EARLY = 1.5  # times the wait for the next checkpoint, that slack must last

@@ -19,10 +19,18 @@ from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget, Budgets, at_checkpoint, budgeted_limit_s, can_move
 from eaco_slurm.core.state.job import TrackedJob
 
-PAYBACK = 12.0  # times what a node draws during a restart: the least that a move must save
-SCARCITY = 0.3  # of what its GPUs would cost it alone: the least that a job's last affordable move must save
-LEAST_GAIN = 0.25  # of what staying costs, so that noise in the estimates moves nobody
-PATIENCE = 0.05  # of the work that a job has left: the time until it is considered again
+# What a constant earns is in points of energy saved, in simulation. docs/simulator.md has the method.
+#
+# A move must save so many times what a node draws during a restart. Earns 1.0 on philly, and halves its restarts.
+PAYBACK = 12.0
+# A job's last affordable move must save this part of what its GPUs would cost it alone. Earns no energy, but spares
+# paper-64 a fifth of its restarts.
+SCARCITY = 0.3
+# A move must save this part of what staying costs, so that noise in the estimates moves nobody. Earns 0.1.
+LEAST_GAIN = 0.25
+# These three bound the work of a cycle, and were not fitted. The first is the part of its remaining work after which
+# a job is considered again.
+PATIENCE = 0.05
 REVIEWS_PER_CYCLE = 16
 NODES_PER_SEARCH = 48
 

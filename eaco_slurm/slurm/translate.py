@@ -184,10 +184,10 @@ class Translator:
 
     def _asks_too_long(self, job: QueuedJob) -> bool:
         """A lease hides Slurm's own objection to that. A QOS with a longer MaxWall is taken to override the rest."""
-        max_time_s, qos_wall_min = self._max_time_s(job), self._state.limits_of(job).qos_wall_min
-        if max_time_s is None:
-            return False
-        return job.limit_min is None or job.limit_min * 60 > max(max_time_s, 60 * (qos_wall_min or 0))
+        limits = self._state.limits_of(job)
+        in_any_partition = max((one.max_time_min or math.inf for one in self._partitions(job)), default=math.inf)
+        allowed_min = max(min(in_any_partition, limits.wall_min or math.inf), limits.qos_wall_min or 0)
+        return (job.limit_min or math.inf) > allowed_min
 
     def _max_time_s(self, job: QueuedJob) -> float | None:
         maxima_min = self._state.limits_of(job).wall_min, *(one.max_time_min for one in self._partitions(job))

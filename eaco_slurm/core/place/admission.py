@@ -9,9 +9,16 @@ from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget, Budgets, can_move, checkpoint_wait_s
 from eaco_slurm.core.state.job import TrackedJob
 
-CAUTION = 0.5  # standard deviations of the prediction
-TRIAL_MARGIN = 0.02  # what a trial's few readings cannot rule out, and a guest that cannot leave must have to spare
-WORTHWHILE = 4.0  # times the work that earns a restart: a stay that is worth one, though slack runs out after it
+# What a constant earns is in points of energy saved, in simulation. docs/simulator.md has the method.
+#
+# Standard deviations that are added to a prediction, so that a model that keeps being wrong admits less. It is a
+# margin for the budget, and costs 0.6 on philly.
+CAUTION = 0.5
+# What a trial's few readings cannot rule out, and a guest that cannot leave must have to spare. Earns 0.8 on philly.
+TRIAL_MARGIN = 0.02
+# A stay of so many times the work that earns a restart is worth one, though slack runs out after it.
+# Earns 0.8 on philly.
+WORTHWHILE = 4.0
 DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
 NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")
 UNKNOWN = Reason(Code.UNMEASURED, "the history does not know it, so it is measured alone")

@@ -14,9 +14,14 @@ from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.state.budget import Budget, Budgets
 from eaco_slurm.core.state.job import TrackedJob
 
-GPU_WEIGHT = 0.4  # the part of a node's static power that is charged by the GPU, the rest by the node
+# What a constant earns is in points of energy saved, in simulation. docs/simulator.md has the method.
+#
+# The part of a node's static power that is charged by the GPU, the rest by the node. Earns 1.4 on philly.
+GPU_WEIGHT = 0.4
+# The charge for room that a larger guest could have used, and its cap. Earns 0.8 on paper-64 and 1.1 on philly.
 CROWDING = 3.0
 MOST_WASTE = 0.6
+# How far the doubt about two ends counts as a gap between them. Earns 0.2 on philly, and spares it 5% of its restarts.
 BLUR = 0.8
 
 
