@@ -217,3 +217,18 @@ def test_no_job_is_pinned_to_a_node_that_is_reserved_now(make_rig):
     job = rig.start(HEAVY, 100, limit_min=5)
 
     assert (job.nodes, len(rig.did(Place, job))) == (["n2"], 1)
+
+
+@pytest.mark.parametrize("plain_every", [7, 1000])
+def test_a_long_queue_comes_to_rest(make_rig, plain_every):
+    rig = make_rig(1, age_weight=6000, max_age_s=600, calc_period_s=60)
+    rig.start(HEAVY, 5000, limit_min=100)
+    for number in range(1, 150):
+        rig.submit(LARGE, 30, limit_min=5, plain=number % plain_every == 0)
+        rig.run(1 if number % 10 == 0 else 0)
+    rig.run(900)
+    before = len(rig.taken)
+
+    rig.run(300)
+
+    assert rig.taken[before:] == []

@@ -1,5 +1,6 @@
 """Keeps a lease on the jobs that must not start yet, ends every other, and gives back the age that they cost."""
 
+import math
 from collections.abc import Container, Iterator
 
 from eaco_slurm.core.actions import Action, CreditAge, EndLease, Lease
@@ -9,6 +10,8 @@ from eaco_slurm.core.place.eligibility import Entry, Line, obstacle
 from eaco_slurm.core.reasons import Code, Reason
 
 MAX_STANDBY = 16  # jobs about to be free to start, whose leases are renewed meanwhile
+# Further back in the queue, no job gets a credit and no array a lease. On a long queue that would never end.
+NEAR_FRONT = 50
 ABOUT_TO_START = Reason(Code.NOT_DUE, "its wait is about to end, and it must be placed before Slurm starts it")
 FREE_TO_START = Reason(Code.FULL, "it queues as submitted")
 
@@ -35,7 +38,9 @@ class Updates:
 class Leases:
     """For one cycle."""
 
-    def __init__(self, snapshot: Snapshot, updates: Updates, lease_s: float) -> None:
+    def __init__(self, snapshot: Snapshot, line: Line, updates: Updates, lease_s: float) -> None:
+        plain = (entry.waiting for entry in line.ready if not entry.waiting.wants_pin)
+        self._last_plain_at = max((waiting.rank.submitted_at for waiting in plain), default=-math.inf)
         self._ended: dict[Entry, EndLease] = {}  # of all their tasks
         self._snapshot, self._now_s, self._updates, self._lease_s = snapshot, snapshot.now_s, updates, lease_s
 
@@ -55,7 +60,9 @@ class Leases:
     def end(self, entry: Entry, tasks: tuple[int, ...] = ()) -> None:
         if entry.waiting.leased_until > self._now_s and self._updates.can_afford(EndLease.updates):
             site, queued_at = self._snapshot.site, entry.waiting.queued_at
-            cost_priority = site.age_weight * (self._now_s - queued_at) >= site.max_age_s
+            # Only a plain job that came during the lease has earned age that this one has not.
+            has_lost_a_point = site.age_weight * (self._now_s - queued_at) >= site.max_age_s
+            cost_priority = has_lost_a_point and self._last_plain_at >= queued_at
             action = EndLease(entry.waiting.job.id, FREE_TO_START, tasks, queued_at if cost_priority else 0)
             self._updates.add(action)
             if not tasks:
@@ -102,13 +109,13 @@ class Leases:
 
     def _passed(self, ready: list[Entry]) -> Iterator[tuple[int, Entry]]:
         """The jobs that have lost age and been passed for it, or will be."""
-        first = next((index for index, entry in enumerate(ready) if entry.waiting.lost_age), len(ready))
+        first = next((index for index, entry in enumerate(ready[:NEAR_FRONT]) if entry.waiting.lost_age), len(ready))
         best_behind = None
         for index in reversed(range(first, len(ready))):
             waiting = ready[index].waiting
             order = slurm_order(waiting)
             is_passed = best_behind is not None and best_behind < order
-            if is_passed or self._credit_is_off(waiting, has_rivals=best_behind is not None):
+            if index < NEAR_FRONT and (is_passed or self._credit_is_off(waiting, has_rivals=best_behind is not None)):
                 yield index, ready[index]
             # One that is passed gets its credit, and may then be ahead of those before it in turn.
             best_behind = min(best_behind, ready[index].order) if best_behind and is_passed else order

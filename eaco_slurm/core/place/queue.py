@@ -10,7 +10,7 @@ from eaco_slurm.core.lifecycle import Timing, changed_jobs
 from eaco_slurm.core.model import GpuLimit, Job, Snapshot, Waiting
 from eaco_slurm.core.place.eligibility import Entry, Line, is_rival, obstacle, throttled_tasks
 from eaco_slurm.core.place.finder import Finder
-from eaco_slurm.core.place.leases import MAX_STANDBY, Leases, Updates
+from eaco_slurm.core.place.leases import MAX_STANDBY, NEAR_FRONT, Leases, Updates
 from eaco_slurm.core.place.pins import Pins
 from eaco_slurm.core.place.quota import MAX_HELD_BACK, MAX_TASKS, share_out
 from eaco_slurm.core.place.search import Cluster
@@ -42,7 +42,7 @@ class QueuePass:
         self._snapshot, self._tracker, self._line, self._plan = snapshot, tracker, line, cluster.plan
         self._rules, self._forecast = cluster.candidates.budgets.rules, forecast
         self._updates = Updates(snapshot.updates_left)
-        self._leases = Leases(snapshot, self._updates, timing.lease_s)
+        self._leases = Leases(snapshot, line, self._updates, timing.lease_s)
         self._quota = share_out(line, snapshot)
         self._finder = Finder(cluster, len(line.ready))
         self._pins = Pins(snapshot, tracker, line, cluster, timing.pin_s)
@@ -174,7 +174,7 @@ class QueuePass:
         waiting = entry.waiting
         if not waiting.tasks or (entry.tasks == 1 and may_start) or self._arrays_leased >= MAX_STANDBY:
             return False
-        if entry in self._quota.fitting or self._snapshot.site.preempts:
+        if index >= NEAR_FRONT or entry in self._quota.fitting or self._snapshot.site.preempts:
             return False
         if may_start and has_room(waiting.job, waiting.nodes, self._tracker.occupancy.unused_gpus()):
             return False  # the plan is stricter than Slurm's backfill, which gets the last word
