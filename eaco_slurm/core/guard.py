@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator
 
 from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Action, AskForCheckpoint, Pause, Restart, Resume
+from eaco_slurm.core.lifecycle import GUEST_IS_SHORT, HOST_IS_SHORT
 from eaco_slurm.core.place.admission import longest_overlaps_s
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budgets, at_checkpoint, can_move, checkpoint_wait_s, has_just_saved
@@ -15,8 +16,6 @@ from eaco_slurm.core.state.tracker import Tracker
 SURE = 2.5  # standard deviations that end a trial early
 SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
 EARLY = 1.5  # times the wait for the next checkpoint, that slack must last
-HOST_IS_SHORT = Reason(Code.HOST_SLACK, "its host's slack is running out")
-GUEST_IS_SHORT = Reason(Code.OWN_SLACK, "its slack is running out")
 
 
 def take_off(tracked: TrackedJob, reason: Reason, now_s: float) -> Restart | AskForCheckpoint:

@@ -14,6 +14,8 @@ from eaco_slurm.core.reasons import Code, Reason
 SETTLE_S = 2
 # A job whose pin failed is left to Slurm for so many times `pin_s`, so that no fault keeps it from ever starting.
 LEFT_PINS = 10
+HOST_IS_SHORT = Reason(Code.HOST_SLACK, "its host's slack is running out")
+GUEST_IS_SHORT = Reason(Code.OWN_SLACK, "its slack is running out")
 RERUN = Reason(Code.OUT_OF_MEMORY, "it ran out of memory in company, so it is rerun alone")
 
 
@@ -47,14 +49,14 @@ class Transition(NamedTuple):
     on_expiry: str = ""  # why the job is handed back, if it is still in the target phase then
 
 
-_IN_QUEUE = Phase.WAITING, Phase.LEASED, Phase.LEFT
+IN_QUEUE = Phase.WAITING, Phase.LEASED, Phase.LEFT
 _ON_GPUS = Phase.RUNNING, Phase.PAUSED, Phase.ASKED
 TRANSITIONS: dict[type[Action], Transition] = {
-    actions.Lease: Transition(_IN_QUEUE, Phase.LEASED),  # a lease runs out by itself
+    actions.Lease: Transition(IN_QUEUE, Phase.LEASED),  # a lease runs out by itself
     actions.EndLease: Transition((Phase.LEASED,), Phase.WAITING),
-    actions.CreditAge: Transition(_IN_QUEUE, None),
-    actions.Place: Transition(_IN_QUEUE, Phase.PINNED, "it did not start on its pin in time"),
-    actions.Raise: Transition(_IN_QUEUE, Phase.RAISED, "it did not start in time"),
+    actions.CreditAge: Transition(IN_QUEUE, None),
+    actions.Place: Transition(IN_QUEUE, Phase.PINNED, "it did not start on its pin in time"),
+    actions.Raise: Transition(IN_QUEUE, Phase.RAISED, "it did not start in time"),
     actions.Stretch: Transition((Phase.PINNED, *_ON_GPUS), None),
     actions.AnnounceLimit: Transition(_ON_GPUS, None),
     actions.Pause: Transition((Phase.RUNNING, Phase.ASKED), Phase.PAUSED, "its pause was not completed in time"),
@@ -63,15 +65,12 @@ TRANSITIONS: dict[type[Action], Transition] = {
     actions.Stay: Transition((Phase.ASKED, Phase.PAUSED), None),
     actions.Restart: Transition((*_ON_GPUS, Phase.ENDED), Phase.REQUEUED, "its restart was not completed in time"),
     actions.HandBack: Transition((Phase.RAISED, Phase.PINNED, Phase.PAUSED, Phase.REQUEUED), None),
-    actions.Wait: Transition(_IN_QUEUE, None),
-    actions.Queue: Transition(_IN_QUEUE, None),
-    actions.Leave: Transition(_IN_QUEUE, None),
+    actions.Wait: Transition(IN_QUEUE, None),
+    actions.Queue: Transition(IN_QUEUE, None),
+    actions.Leave: Transition(IN_QUEUE, None),
 }
 _ON_EXPIRY = {step.target: Reason(Code.EXPIRED, step.on_expiry) for step in TRANSITIONS.values() if step.on_expiry}
-_WHY_ASKED = {
-    Code.HOST_SLACK: "its host's slack is running out",
-    Code.OWN_SLACK: "its slack is running out",
-}
+_WHY_ASKED = {reason.code: reason.sentence for reason in (HOST_IS_SHORT, GUEST_IS_SHORT)}
 
 
 def allows(phase: Phase, kind: type[Action]) -> bool:

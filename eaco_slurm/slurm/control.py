@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal
 
 from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.gateway import Receivers
 from eaco_slurm.slurm.pyslurm import native
 
 _UNCONFIRMED = {"STOP": ("SIGNALING",), "CONT": ("SIGNALING", "STOPPED")}  # a job's states after each signal
@@ -33,7 +33,7 @@ def requeue_unless_ended(job_id: str) -> None:
     commands.run("scontrol", "requeue", "Incomplete", job_id)
 
 
-def signal(job_id: str, name: str, to: Literal["steps", "batch", "full"]) -> None:
+def signal(job_id: str, name: str, to: Receivers) -> None:
     if not native.call("signal", job_id, name, to):
         commands.run("scancel", f"--signal={name}", *([] if to == "steps" else [f"--{to}"]), job_id)
         if name in _UNCONFIRMED:

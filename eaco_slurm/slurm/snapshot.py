@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from eaco_slurm.core.lifecycle import IN_QUEUE
 from eaco_slurm.core.model import Phase, Running, Snapshot, Stage, Waiting
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm.formats.note import Step
@@ -16,7 +17,6 @@ from eaco_slurm.slurm.stages import phase_of, stage_of
 from eaco_slurm.slurm.translate import THROTTLED, Digests, Translator
 
 T = TypeVar("T")
-_IN_QUEUE = Phase.WAITING, Phase.LEASED, Phase.LEFT
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +117,7 @@ class Snapshots:
         translator = self._translator
         assert translator is not None
         phases = {job.id: phase_of(job) for job in jobs}
-        in_queue = {job.id for job in jobs if phases[job.id] in _IN_QUEUE and not job.is_held and job.gpus}
+        in_queue = {job.id for job in jobs if phases[job.id] in IN_QUEUE and not job.is_held and job.gpus}
         whole = [job for job in jobs if job.is_running and not job.pinned_slots]
         pinnable = [job for job in jobs if job.id in in_queue and job.marker and not translator.obstacle(job)]
         throttled = [job for job in jobs if job.id in in_queue and job.reason == THROTTLED]
