@@ -117,7 +117,10 @@ def serving(folder, munge_socket, more="", database=None, port=0):
             yield Daemon(cycle, file)
         finally:
             servers[0].task_dispatcher.shutdown()
-            servers[0].trigger.pull_trigger(lambda: wasyncore.close_all(servers[0]._map))
+            trigger = servers[0].trigger
+            with trigger.lock:  # or a server that is awake already closes the trigger before it is pulled
+                trigger.thunks.append(lambda: wasyncore.close_all(servers[0]._map))
+                trigger.pull_trigger()
             for thread in set(threading.enumerate()) - before:
                 thread.join(5)
 
