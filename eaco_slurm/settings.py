@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
 
-from eaco_slurm.core.rules import Rules, within
+from eaco_slurm.core.rules import ClockRules, Rules, within
 from eaco_slurm.errors import EacoError
 from eaco_slurm.text_files import decode, parse_toml
 
@@ -46,6 +46,7 @@ class Sharing:
 
     scope: str = field(default="account", metadata={"choices": ("user", "account", "everyone")})
     partitions: tuple[str, ...] = ()
+    restart_without_consent: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +64,7 @@ class Agent:
     node: str = ""
     sample_s: float = within(5.0, 0.1, 600)
     buffer_s: float = within(3600.0, 0)
+    state_dir: str = "/var/lib/eaco-agent"
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,6 +85,7 @@ class Settings:
     daemon: Daemon = field(default_factory=Daemon)
     sharing: Sharing = field(default_factory=Sharing)
     policy: Rules = field(default_factory=Rules)
+    clocks: ClockRules = field(default_factory=ClockRules)
     submit: Submit = field(default_factory=Submit)
     agent: Agent = field(default_factory=Agent)
     energy: Energy = field(default_factory=Energy)

@@ -29,6 +29,7 @@ class Marker(NamedTuple):
     exclusive: bool = False
     checkpoint_signal: str = ""  # as `scancel --signal` names it, after `B:` if it is for the batch shell alone
     no_lease: str = ""  # a key of NO_LEASE: why the job must run as submitted, with no wait for the daemon
+    restartable: bool = False  # its owner consents to restarts
 
     def word(self) -> str:
         return PREFIX + "&".join(f"{key}={_quoted(str(value))}" for key, value in self._asdict().items() if value)
@@ -63,4 +64,5 @@ def find(text: str) -> Marker | None:
     ):
         raise EacoError("its marker is malformed")
     tag = values.get("tag", "").replace("\0", "")
-    return Marker(*digests, tag, budget, "exclusive" in values, signal, values.get("no_lease", ""))
+    no_lease = values.get("no_lease", "")
+    return Marker(*digests, tag, budget, "exclusive" in values, signal, no_lease, "restartable" in values)

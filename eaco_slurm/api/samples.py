@@ -13,6 +13,21 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True)
+class Controls:
+    """What the agent can set on a GPU, and what is in force."""
+
+    lowest_mhz: int | None = None
+    highest_mhz: int | None = None
+    step_mhz: int | None = None
+    locked_mhz: int | None = None  # by the agent
+    why_no_lock: str | None = None  # someone else has locked it, or the driver refuses
+    lowest_limit_w: float | None = None
+    own_limit_w: float | None = None  # the site's, to which the GPU returns
+    limit_w: float | None = None  # a lower one that the agent has set
+    why_no_limit: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class GpuSample:
     uuid: str
     slot: int  # N of /dev/nvidiaN
@@ -23,6 +38,8 @@ class GpuSample:
     energy_j: float | None = None  # the driver's counter as it stands
     trouble: str | None = None  # why nothing may share this GPU
     uses: tuple[Use, ...] = ()
+    clock_mhz: int | None = None  # at which it runs
+    controls: Controls | None = None  # None where the agent changes neither clocks nor limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +48,15 @@ class Progress:
     speed: float | None = None  # steps a second since the last sample that gave a speed
     checkpoint_s: float | None = None  # when it last confirmed a checkpoint
     out_of_memory: bool = False  # its output reports that a GPU ran out of memory
+    speed_from: str | None = None  # "progress file" or "log", with a speed
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    """A job that the agent has frozen, and has found standing still."""
+
+    job: int
+    wakes: int = 0  # how often it has been found at work since, and frozen again
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +64,7 @@ class Sample:
     time_s: float
     gpus: tuple[GpuSample, ...]
     progress: tuple[Progress, ...] = ()
+    frozen: tuple[Frozen, ...] | None = None  # None from an agent that cannot freeze
 
 
 @dataclass(frozen=True, slots=True)

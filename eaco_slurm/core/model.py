@@ -58,7 +58,8 @@ class Job:
     deadline_s: float | None = None
     sharing_group: str = ""  # only jobs of one group share a GPU
     shares: bool = True  # false: measured, but neither host nor guest
-    restartable: bool = True  # false: may host, never a guest
+    restartable: bool = True  # its owner consents to restarts, and Slurm allows them
+    may_requeue: bool = True  # Slurm allows that, so it can be rerun if it dies of its company; else never a guest
     checkpoints_on_request: bool = False  # writes one when asked, so a move need not wait for the next
     gpu_limits: tuple[GpuLimit, ...] = ()
     sweep: str | None = None  # the same for the tasks of one array
@@ -142,6 +143,7 @@ class Running:
     queued_at: float = 0
     would_wait: bool = False  # there were no free GPUs for it when it was placed
     asked: CheckpointRequest | None = None
+    wakes: int = 0  # how often it has been found at work during its present pause
 
 
 @dataclass(frozen=True, slots=True)

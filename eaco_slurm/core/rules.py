@@ -51,3 +51,14 @@ class Rules:
     def stint_s(self) -> float:
         """The stand-in for a long stretch of work whose length nobody knows."""
         return 10 * self.trial_s
+
+
+@dataclass(frozen=True, repr=False)
+class ClockRules:
+    """The `[clocks]` table."""
+
+    enabled: bool = False
+    partitions: tuple[str, ...] = ()
+    queue_slowdown: float = within(1.02, 1, 10)
+    lock_s: float = within(60.0, 1, 3600)
+    cap_expiry_s: float = within(3600.0, 1)

@@ -35,6 +35,5 @@ def submission_of(arrival: Arrival, cluster: Cluster, marked: bool) -> Submissio
         account=arrival.account or "everyone",
         name=arrival.name,
         limit_min=math.ceil(limit_s / 60) if limit_s else None,
-        marker=Marker(digest_hex, digest_hex) if marked else None,
-        restartable=arrival.restartable,
+        marker=Marker(digest_hex, digest_hex, restartable=arrival.restartable) if marked else None,
     )

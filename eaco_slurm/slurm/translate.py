@@ -174,13 +174,20 @@ class Translator:
             deadline_s=self._deadline_s(job),
             sharing_group=self._sharing_group(job),
             shares=shares,
-            restartable=job.restartable,
+            restartable=job.restartable and self._consents_to_restarts(job),
+            may_requeue=job.restartable,
             checkpoints_on_request=bool(mark and mark.checkpoint_signal and not job.note.ignores_signal),
             gpu_limits=limits.pools,
             sweep=None if job.array_id is None else str(job.array_id),
         )
         # A longer limit would count against a limit on minutes.
         return replace(described, max_runtime_s=time_limit_s) if limits.metered else described
+
+    def _consents_to_restarts(self, job: QueuedJob) -> bool:
+        mark = job.marker
+        return self._settings.sharing.restart_without_consent or bool(
+            mark and (mark.restartable or mark.checkpoint_signal)
+        )
 
     def _asks_too_long(self, job: QueuedJob) -> bool:
         """A lease hides Slurm's own objection to that. A QOS with a longer MaxWall is taken to override the rest."""

@@ -80,9 +80,10 @@ class Rig:
     def kill_daemon(self):
         self.cycle = None
 
-    def submit(self, program, work_s, gpus=1, user="ann", plain=False, max_slowdown=None, **options):
+    def submit(self, program, work_s, gpus=1, user="ann", plain=False, max_slowdown=None, consents=True, **options):
         signal = "USR1" if program.on_signal else ""
-        marker = Marker(_digest(program), _digest(program), max_slowdown=max_slowdown, checkpoint_signal=signal)
+        digest = _digest(program)
+        marker = Marker(digest, digest, max_slowdown=max_slowdown, checkpoint_signal=signal, restartable=consents)
         asked = Submission(user, gpus, name=program.name, marker=None if plain else marker, **options)
         job = self.controller.submit(asked)
         self.processes.programs[job.raw_id] = program, work_s

@@ -23,6 +23,7 @@ class Profile:
     speed: float | None  # only from runs of the same size on the same GPU model
     readings: int
     checkpoint_s: float | None  # the work between the checkpoints that its runs write unasked
+    peak_is_sure: bool = True  # a run that vouches for this job's memory has ended well
 
 
 @dataclass(slots=True)
