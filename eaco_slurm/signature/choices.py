@@ -22,6 +22,7 @@ class Choices(NamedTuple):
     checkpoint_signal: str = ""
     exclusive: bool = False
     explain: bool = False
+    restartable: bool | None = None  # None leaves it to --requeue
 
 
 Chosen = dict[str, Any]  # some of the fields of Choices
@@ -127,4 +128,5 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "checkpoint_signal": (_signal, f"one of {', '.join(_SIGNALS)}, after B: if it is for the batch shell alone"),
     "exclusive": (_switch, "yes or no"),
     "explain": (_switch, "yes or no"),
+    "restartable": (_switch, "yes or no"),
 }

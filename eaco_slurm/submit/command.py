@@ -35,15 +35,18 @@ def main(ctx: click.Context) -> None:
       --eaco-tag NAME               name the workload: jobs with one tag count as
                                     needing the same GPU memory
       --eaco-exclusive              measure the job, but never share its GPUs
+      --eaco-restartable            the script is safe to run again from the top,
+                                    so the job may try more partners
       --eaco-checkpoint-signal SIG  the job writes a checkpoint on this signal and
                                     may be moved; B:SIG signals only the script
       --eaco-explain                print the prediction and submit nothing
       --eaco-help                   print this text
 
-    The first five also work as variables (EACO_TAG=NAME) and as lines among the #SBATCH lines (#EACO --tag NAME). The
+    The first six also work as variables (EACO_TAG=NAME) and as lines among the #SBATCH lines (#EACO --tag NAME). The
     command line wins over variables, and those over the script.
 
-    A job that joins another may be restarted in its first minutes. With --no-requeue it never is.
+    --eaco-restartable, --requeue and a checkpoint signal each allow EaCO to restart the job. Without them it is run
+    again only if sharing kills it or is about to, and with --no-requeue never.
 
     \b
     Examples:

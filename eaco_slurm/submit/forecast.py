@@ -35,13 +35,14 @@ def summary(answer: Answer, marker: Marker, request: Request) -> str:
     return f"{verdict}; alone it takes about {alone}" if alone else verdict
 
 
-def explanation(answer: Answer, marker: Marker, request: Request) -> str:
+def explanation(answer: Answer, marker: Marker, request: Request, restarts: str) -> str:
     """A table of all that is known."""
     rows = {
         "prediction": _verdict(answer, marker, request),
         "history": _history(answer.forecast),
         **_figures(answer.forecast),
         "max slowdown": f"{marker.max_slowdown:g}" if marker.max_slowdown else "the cluster's default",
+        "restarts": restarts,
         "tag": marker.tag,
         "checkpoint on": marker.checkpoint_signal,
         "signature": f"exact {marker.exact}, workload {marker.workload}",

@@ -17,9 +17,7 @@ _VARIABLES = {  # in the order in which sbatch reads them
     "SBATCH_GPUS_PER_SOCKET": "gpus-per-socket",
     "SBATCH_GPUS_PER_TASK": "gpus-per-task",
     "SBATCH_JOB_NAME": "job-name",
-    "SBATCH_NO_REQUEUE": "no-requeue",
     "SBATCH_OPEN_MODE": "open-mode",
-    "SBATCH_REQUEUE": "requeue",
     "SBATCH_TIMELIMIT": "time",
     "SBATCH_TRES_PER_TASK": "tres-per-task",
 }
@@ -31,6 +29,7 @@ class Request(NamedTuple):
     extra: str
     deadline: str
     time_limit: str  # the least that the job accepts
+    requeue: bool | None  # None if it leaves that to the cluster
     log_is_truncated: bool  # by a restart, unless the site's default is to append
     obstacle: str  # why EaCO must leave this job alone
 
@@ -44,13 +43,15 @@ def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Re
                 f"{option.name!r} is on an #SBATCH line, where sbatch refuses it; start that line with #EACO"
             )
     given = _merged(header, line, environment)
+    requeue = _requeue(header, line, environment)
     return Request(
         name=given.get("job-name", _default_name(line)),
         gpus=_gpus(given),
         extra=given.get("extra", ""),
         deadline=given.get("deadline", ""),
         time_limit=given.get("time-min") or given.get("time", ""),
-        log_is_truncated="open-mode" not in given and "no-requeue" not in given,
+        requeue=requeue,
+        log_is_truncated="open-mode" not in given and requeue is not False,
         obstacle=line.doubt
         or header.doubt
         or _obstacle(given, heterogeneous=line.heterogeneous or header.heterogeneous),
@@ -72,9 +73,25 @@ def _merged(header: CommandLine, line: CommandLine, environment: Mapping[str, st
         *((option.name, option.value) for option in line.options),
     ):
         given[name] = value or ""
-        if name == "requeue":
-            given.pop("no-requeue", None)
     return given
+
+
+def _requeue(header: CommandLine, line: CommandLine, environment: Mapping[str, str]) -> bool | None:
+    """The last of `--requeue` and `--no-requeue` wins. A variable that is switched off cancels what came before it."""
+    said: list[bool | None] = [None, *_requeue_flags(header)]
+    for variable, meaning in (("SBATCH_NO_REQUEUE", False), ("SBATCH_REQUEUE", True)):
+        if variable in environment:
+            said.append(meaning if _is_on(environment[variable]) else None)
+    return [*said, *_requeue_flags(line)][-1]
+
+
+def _requeue_flags(line: CommandLine) -> list[bool]:
+    return [option.name == "requeue" for option in line.options if option.name in ("requeue", "no-requeue")]
+
+
+def _is_on(flag: str) -> bool:
+    """As sbatch reads a flag from a variable, for which even `true` is off."""
+    return flag.lower() in ("", "yes") or bool(re.fullmatch(r"\s*[-+]?0*[1-9][0-9]*", flag))
 
 
 def _obstacle(given: Mapping[str, str], *, heterogeneous: bool) -> str:

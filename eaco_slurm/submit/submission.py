@@ -11,7 +11,7 @@ from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.signature import choices
 from eaco_slurm.signature.options import CommandLine
-from eaco_slurm.submit import forecast, lease, request
+from eaco_slurm.submit import consent, forecast, lease, request
 from eaco_slurm.submit.script import acceptable
 
 
@@ -28,6 +28,7 @@ def prepare(
     if script is None or not acceptable(script):
         return plain
     asked = request.read(line, script, os.environ)
+    consent.refuse_contradiction(line, asked)
     if asked.obstacle:
         return plain._replace(note=f"this job goes to sbatch as it is: {asked.obstacle}")
     # sbatch -v lists every option that is set, and a program that reads that list must not find ours.
@@ -46,6 +47,8 @@ def prepare(
     if fresh_log:
         added.append("--open-mode=append")
     note = f"this job {forecast.summary(answer, marker, asked)}" if terminal else ""
+    if overruled := consent.overruled(chosen, asked):
+        note += f"; it is never restarted, since {overruled}"
     return Submission([*added, *line.for_sbatch(without="extra")], note, fresh_log)
 
 
@@ -56,10 +59,12 @@ def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, se
     if not acceptable(script):
         raise EacoError("sbatch would refuse this script: it must start with #! and hold no NUL or DOS line break")
     asked = request.read(line, script, os.environ)
+    consent.refuse_contradiction(line, asked)
     if asked.obstacle:
         return f"This job would go to sbatch as it is: {asked.obstacle}"
     marker = _marker(line, script, chosen, asked, settings)
-    return forecast.explanation(forecast.consult(settings, marker, asked), marker, asked)
+    restarts = consent.explanation(chosen, asked, is_presumed=settings.sharing.restart_without_consent)
+    return forecast.explanation(forecast.consult(settings, marker, asked), marker, asked, restarts)
 
 
 def _marker(
@@ -75,6 +80,7 @@ def _marker(
         exclusive=chosen.exclusive,
         checkpoint_signal=chosen.checkpoint_signal,
         no_lease=no_lease,
+        restartable=consent.is_given(chosen, asked),
     )
 
 
