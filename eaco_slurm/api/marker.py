@@ -6,6 +6,7 @@
 import re
 from typing import NamedTuple
 
+from eaco_slurm.core.traits import Traits
 from eaco_slurm.errors import EacoError
 
 PREFIX = "eaco-job:"
@@ -30,9 +31,11 @@ class Marker(NamedTuple):
     checkpoint_signal: str = ""  # as `scancel --signal` names it, after `B:` if it is for the batch shell alone
     no_lease: str = ""  # a key of NO_LEASE: why the job must run as submitted, with no wait for the daemon
     restartable: bool = False  # its owner consents to restarts
+    traits: Traits = Traits()
 
     def word(self) -> str:
-        return PREFIX + "&".join(f"{key}={_quoted(str(value))}" for key, value in self._asdict().items() if value)
+        values = self._asdict() | self.traits._asdict() | {"traits": None}
+        return PREFIX + "&".join(f"{key}={_quoted(str(value))}" for key, value in values.items() if value)
 
 
 def _quoted(text: str) -> str:
@@ -65,4 +68,14 @@ def find(text: str) -> Marker | None:
         raise EacoError("its marker is malformed")
     tag = values.get("tag", "").replace("\0", "")
     no_lease = values.get("no_lease", "")
-    return Marker(*digests, tag, budget, "exclusive" in values, signal, no_lease, "restartable" in values)
+    restartable = "restartable" in values
+    return Marker(*digests, tag, budget, "exclusive" in values, signal, no_lease, restartable, _traits(values))
+
+
+def _traits(values: dict[str, str]) -> Traits:
+    files, exact_files, context, former, sketch = texts = [
+        values.get(key, "") for key in ("files", "exact_files", "context", "former", "sketch")
+    ]
+    if not re.fullmatch(r"[\w-]*", "".join(texts), re.ASCII):
+        raise EacoError("its marker is malformed")
+    return Traits(files, exact_files, context, "uncertain" in values, former, sketch)

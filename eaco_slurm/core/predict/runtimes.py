@@ -42,7 +42,7 @@ class Runtimes:
     def learn(self, run: Run) -> None:
         if not run.runtime_s or run.runtime_s < 0:
             return
-        for level, value in zip(LEVELS, run.signature[1:], strict=True):
+        for level, value in zip(LEVELS, run.signature[1:4], strict=True):
             if value:
                 runs = self._runs[level].renew(run.signature.user, value, [])
                 runs.append((run.runtime_s, run.gpus, run.time_limit_s))
@@ -54,7 +54,7 @@ class Runtimes:
 
     def past(self, signature: Signature, gpus: int | None) -> tuple[str, list[tuple[float, float | None]]]:
         """The closest level that matches, with its runtimes and time limits, of this size where there are any."""
-        for level, value in zip(LEVELS, signature[1:], strict=True):
+        for level, value in zip(LEVELS, signature[1:4], strict=True):
             if runs := self._runs[level].get(signature.user, value):
                 sized = [run for run in runs if run[1] == (gpus or runs[-1][1])]
                 if sized or level != "exact":
