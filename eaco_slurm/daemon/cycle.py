@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 
+from eaco_slurm.api.desired import Reply
+from eaco_slurm.api.samples import Batch
 from eaco_slurm.core.actions import Action
 from eaco_slurm.core.model import Snapshot
 from eaco_slurm.core.policy import Policy
@@ -17,6 +19,7 @@ from eaco_slurm.daemon.ingest.samples import SampleBuffer
 from eaco_slurm.daemon.ingest.signatures import Signatures
 from eaco_slurm.daemon.ingest.storing import Ledgers
 from eaco_slurm.daemon.observer import Observer
+from eaco_slurm.daemon.orders import Orders
 from eaco_slurm.daemon.scheduler import Scheduler, timing_of
 from eaco_slurm.daemon.view import View
 from eaco_slurm.history import queries
@@ -49,6 +52,7 @@ class Cycle:
         self.samples, self.journal = SampleBuffer(horizon_s(settings)), Journal(database)
         self.paused = queries.switch(database, PAUSED)
         self.view: View | None = None  # of the last cycle
+        self.orders = Orders()  # likewise
         self.why_observing = "the daemon runs with --observe" if observe else ""
         for lesson in queries.lessons(database):
             self.policy.learn(lesson)
@@ -82,18 +86,29 @@ class Cycle:
             state = self._slurm.read(hasty)
             self._check_version(state.config)
             self._ingest(state)
+            fresh = self.samples.fresh(state.now_s - self.settings.daemon.stale_s)
+            self._scheduler.freezes.update(fresh, self.records.by_raw_id, state.now_s)
             self._scheduler.see(state, self._signatures.of_plain_jobs())
             holders, stale_s = self._scheduler.snapshots.holders, self.settings.daemon.stale_s
-            view = View(state, holders, dict(self.samples.latest), self.records.by_raw_id, stale_s)
+            view = View(state, holders, fresh, self.records.by_raw_id, stale_s)
             observed = Observed(
                 view.health(self.meter.gpus.values()), self.records.out_of_memory(), self.why_not_placing
             )
             actions = self._only_observe(view, observed) if self.why_observing else self._act(view, observed)
-            self.view = view
+            self.view, self.orders = view, Orders(fresh.keys(), self._scheduler.freezes.by_node())
         finally:
             if self._clock() >= self._next_store_at + (MAX_UNSTORED_S if hasty else 0):
                 self.store()
         return actions
+
+    def receive(self, batch: Batch, await_cycle: Callable[[], None]) -> Reply:
+        """Take a node's samples and answer with its desired state. Any thread may call this."""
+        was_frozen = self.samples.frozen_on(batch.node)
+        dropped = self.samples.put(batch, self._clock())
+        # A guest that has thawed may have to pause again at once, and the next reply is a whole sample away.
+        if was_frozen - self.samples.frozen_on(batch.node):
+            await_cycle()
+        return Reply(dropped, self.orders.desired(batch.node, self._clock()))
 
     def store(self) -> None:
         started_at = self._clock()

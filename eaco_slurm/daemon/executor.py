@@ -7,13 +7,16 @@ from eaco_slurm.core import actions
 from eaco_slurm.core.actions import Action
 from eaco_slurm.core.lifecycle import Timing
 from eaco_slurm.core.model import Phase
+from eaco_slurm.daemon.freezes import Freezes
 from eaco_slurm.slurm import apply, binding
 from eaco_slurm.slurm.commands import SlurmError
+from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.gateway import Slurm, SlurmState
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.snapshot import Snapshots
 
 BURST_S = 5  # of unused updates that may be saved up
+_THAWING = actions.Pause, actions.Resume, actions.AskForCheckpoint, actions.Restart, actions.HandBack
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +40,30 @@ class RateLimit:
 
 
 class Executor:
-    def __init__(self, slurm: Slurm, snapshots: Snapshots, timing: Timing, log: Callable[[Done], None]) -> None:
-        self._slurm, self._snapshots, self._timing, self._log = slurm, snapshots, timing, log
+    def __init__(
+        self, slurm: Slurm, snapshots: Snapshots, timing: Timing, rate: RateLimit, log: Callable[[Done], None]
+    ) -> None:
+        self.freezes = Freezes()
+        self._slurm, self._snapshots, self._timing, self._rate, self._log = slurm, snapshots, timing, rate, log
         self._pins = 0  # in this cycle
 
-    def run(self, taken: Iterable[Action], state: SlurmState) -> None:
+    def run(self, taken: Iterable[Action], state: SlurmState) -> list[Action]:
+        """Returns the actions, less those that only repeat an order which the agents have yet to confirm."""
+        done: list[Action] = []
         failed: set[str] = set()
         self._pins = 0
         for action in taken:
             record = self._record_of(action.job)
             job = _only(record, action)
+            if self._is_for_agents(action, job):
+                if self._order(action, job):
+                    done.append(action)
+                    self._log(Done(job, action))
+                continue
+            if isinstance(action, _THAWING):  # a pause by signals takes the place of a freeze
+                self.freezes.thaw(job)
+            done.append(action)
+            self._rate.spend(action.updates)
             try:
                 if isinstance(action, actions.Place) and not failed.isdisjoint(action.after):
                     raise SlurmError("a change that must come first has failed")
@@ -56,6 +73,18 @@ class Executor:
                 self._log(Done(job, action, error))
             else:
                 self._log(Done(job, action))
+        return done
+
+    def _is_for_agents(self, action: Action, job: QueuedJob) -> bool:
+        if isinstance(action, actions.Pause):
+            return self.freezes.can_freeze(job)
+        return isinstance(action, actions.Resume) and job.note.step is not Step.PAUSE
+
+    def _order(self, action: Action, job: QueuedJob) -> bool:
+        """Returns whether the order is a new one."""
+        if isinstance(action, actions.Pause):
+            return self.freezes.freeze(job, action.until)
+        return self.freezes.thaw(job)
 
     def _record_of(self, job_id: str) -> QueuedJob:
         """The job's record, which a waiting task shares with the rest of its array."""

@@ -23,16 +23,14 @@ class Scheduler:
     def __init__(self, settings: Settings, slurm: Slurm, decide: Decide, log: Callable[[Done], None]) -> None:
         self.snapshots = Snapshots(settings, slurm)
         self._decide, self._rate = decide, RateLimit(settings.daemon.updates_per_s)
-        self._executor = Executor(slurm, self.snapshots, timing_of(settings), log)
+        self._executor = Executor(slurm, self.snapshots, timing_of(settings), self._rate, log)
+        self.freezes = self._executor.freezes
 
     def see(self, state: SlurmState, digests: Mapping[str, Digests]) -> None:
         """`digests` are those of the plain jobs, by id."""
-        self.snapshots.update(state, digests)
+        self.snapshots.update(state, digests, self.freezes.confirmed)
 
     def act(self, state: SlurmState, observed: Observed) -> list[Action]:
         """Ask the policy about the state that was last seen, and do all that it says."""
         actions = self._decide(self.snapshots.snapshot(observed, self._rate.left(state.now_s)))
-        if actions:
-            self._rate.spend(sum(action.updates for action in actions))
-            self._executor.run(actions, state)
-        return actions
+        return self._executor.run(actions, state)

@@ -1,7 +1,7 @@
 """Turns each look at Slurm into the policy's snapshot. Only the jobs that have changed are worked on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from eaco_slurm.core.lifecycle import IN_QUEUE
@@ -47,6 +47,7 @@ class Snapshots:
         self._volatile: dict[str, QueuedJob] = {}  # those that can change while their record does not
         self._by_identity: dict[int, QueuedJob] = {}
         self._digests: Mapping[str, Digests] = {}
+        self._frozen: Mapping[str, int] = {}
         self._state: SlurmState | None = None
         self._translator: Translator | None = None
         self._context: object = None
@@ -55,9 +56,13 @@ class Snapshots:
         self._running_part: tuple[Running, ...] | None = None
         self._waiting_part: tuple[Waiting, ...] | None = None
 
-    def update(self, state: SlurmState, digests: Mapping[str, Digests]) -> None:
-        """`digests` are those of the plain jobs, by id."""
+    def update(self, state: SlurmState, digests: Mapping[str, Digests], frozen: Mapping[str, int]) -> None:
+        """`digests` are those of the plain jobs, and `frozen` has the wakes of each job that the agents hold still."""
         before, self._state = self._state, state
+        if frozen != self._frozen:
+            changed = {job_id for job_id, _ in frozen.items() ^ self._frozen.items()}
+            self._volatile |= {job_id: self.records[job_id] for job_id in changed & self.records.keys()}
+            self._frozen = frozen
         try:
             reshaped = self._nodes.update(state.nodes)
             self._update_jobs(state, before, digests, reshaped)
@@ -131,6 +136,8 @@ class Snapshots:
             running = None
             if phase and (job.is_running or is_starting):
                 running = translator.running(job, phase, own, self._digests.get(job.id))
+            if running and job.id in self._frozen and phase in (Phase.RUNNING, Phase.ASKED):
+                running = replace(running, phase=Phase.PAUSED, wakes=self._frozen[job.id])
             self._set_holder(job.id, Holder(job, running) if running else None)
             # A job that is not read yet keeps the lease that it has, which runs out if it never is.
             queued = translator.waiting(job, own) if job.id in in_queue and job.id not in unread else None

@@ -26,8 +26,8 @@ def forecast(daemon, name, user="user1"):
 
 def test_impossible_readings_are_dropped_and_counted(daemon):
     good = {"uuid": "GPU-0", "slot": 0, "power_w": 100}
-    assert post(daemon, [good, *(good | wrong for wrong in IMPOSSIBLE)], time.time()) == {"dropped": len(IMPOSSIBLE)}
-    assert post(daemon, [good], time.time() + 3600) == {"dropped": 1}
+    assert post(daemon, [good, *(good | wrong for wrong in IMPOSSIBLE)], time.time())["dropped"] == len(IMPOSSIBLE)
+    assert post(daemon, [good], time.time() + 3600) == {"dropped": 1, "desired": None}
     assert [gpu.power_w for _, sample in daemon.cycle.samples.take(float("inf")) for gpu in sample.gpus] == [100]
     assert daemon.json("status")["dropped_readings"] == len(IMPOSSIBLE) + 1
 

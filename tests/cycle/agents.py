@@ -1,8 +1,9 @@
-"""The nodes' agents, which keep their samples while the daemon is away."""
+"""The nodes' agents, which keep their samples while the daemon is away, and do what its replies say."""
 
 from collections import defaultdict
+from functools import partial
 
-from eaco_slurm.api.samples import Batch, GpuSample, Progress, Sample, Use
+from eaco_slurm.api.samples import Batch, Frozen, GpuSample, Progress, Sample, Use
 from eaco_slurm.core.model import Gpu
 from tests.cycle.programs import GPU_MIB, STEPS_PER_S
 
@@ -13,6 +14,10 @@ W_PER_PCT = 2
 class Agents:
     def __init__(self, nodes, processes):
         self.dead = set()  # names of nodes
+        self.old = set()  # those whose agents take no orders
+        self.failing = set()  # those whose agents cannot freeze a job, though they say so
+        self.frozen = defaultdict(dict)  # by node: until when, by job
+        self._wakes = {}  # by frozen job
         self._nodes, self._processes = nodes, processes
         self._unsent = defaultdict(list)
         self._busy_s = defaultdict(float)  # the work of each job since the last sample
@@ -22,7 +27,17 @@ class Agents:
         for job, process in self._processes.running.items():
             self._busy_s[job] += seconds * process.speed
 
+    def expire(self, now_s):
+        """An agent that stops thaws its jobs too."""
+        for name, frozen in self.frozen.items():
+            self.frozen[name] = {job: until for job, until in frozen.items() if until > now_s and name not in self.dead}
+        self._enforce()
+
     def sample(self, now_s, out_of_memory=()):
+        for job in self._wakes:
+            if job in self._processes.running and not self._processes.running[job].stopped:
+                self._wakes[job] += 1
+                self._processes.signalled(job, "STOP")
         for node in self._nodes.values():
             if node.name in self.dead or not (node.usable and node.awake):
                 continue
@@ -30,14 +45,44 @@ class Agents:
             paces = {job: self._pace(job, now_s) for job in jobs}
             gpus = tuple(self._gpu(Gpu(node.name, slot), paces) for slot in range(node.spec.gpus))
             progress = (self._progress(job, paces[job], job in out_of_memory) for job in jobs)
-            self._unsent[node.name].append(Sample(now_s, gpus, tuple(progress)))
+            frozen = tuple(Frozen(job.raw_id, self._wakes[job]) for job in self.frozen[node.name])
+            sample = Sample(now_s, gpus, tuple(progress), None if node.name in self.old else frozen)
+            self._unsent[node.name].append(sample)
         self._busy_s.clear()
         self._sampled_at = now_s
 
-    def post(self, buffer, now_s):
+    def post(self, cycle, now_s):
+        """Returns the nodes whose replies wait for a cycle."""
+        waiting = []
         for name, samples in self._unsent.items():
-            assert buffer.put(Batch(name, tuple(samples)), now_s) == 0, "the daemon dropped a reading"
+            reply = cycle.receive(Batch(name, tuple(samples)), partial(waiting.append, name))
+            assert reply.dropped == 0, "the daemon dropped a reading"
+            if name not in waiting:
+                self.obey(name, reply.desired, now_s)
         self._unsent.clear()
+        return waiting
+
+    def obey(self, name, desired, now_s):
+        if desired is None or name in self.old | self.failing:
+            return
+        jobs = {job.raw_id: job for job in self._processes.running if name in job.nodes}
+        self.frozen[name] = {jobs[one.job]: now_s + one.for_s for one in desired.freezes if one.job in jobs}
+        self._enforce()
+
+    def _enforce(self):
+        """A job stands still while any of its nodes has frozen it."""
+        running = self._processes.running
+        for name, frozen in self.frozen.items():
+            self.frozen[name] = {job: until for job, until in frozen.items() if job in running}
+        wanted = [job for frozen in self.frozen.values() for job in frozen]
+        for job in [job for job in self._wakes if job not in wanted]:
+            del self._wakes[job]
+            if job in running and job.state != "STOPPED":
+                self._processes.signalled(job, "CONT")
+        for job in wanted:
+            if job not in self._wakes:
+                self._wakes[job] = 0
+                self._processes.signalled(job, "STOP")
 
     def _pace(self, job, now_s):
         since = max(self._sampled_at or 0, self._processes.running[job].tries[-1].start_at)

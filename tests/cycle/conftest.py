@@ -26,12 +26,14 @@ def make_rig(tmp_path, empty_history):
     """Makes a cluster with a running daemon. `nodes` are their specs, or the number of GPUs of each."""
     numbers = count()
 
-    def make(*nodes, known=(), rules=None, observe=False, updates_per_s=20, **setup):
+    def make(*nodes, known=(), rules=None, observe=False, updates_per_s=20, old_agents=True, **setup):
         specs = (NodeSpec(f"n{at}", one) if isinstance(one, int) else one for at, one in enumerate(nodes, 1))
         settings = Settings(Daemon(poll_s=POLL_S, updates_per_s=updates_per_s), policy=Rules(**rules or {}))
         path = shutil.copy(empty_history, tmp_path / f"{next(numbers)}.db")
         rig = Rig(path, Setup(tuple(specs), **setup), settings, observe)
         stack.callback(rig.database.close)
+        if old_agents:
+            rig.agents.old.update(rig.controller.nodes)
         rig.teach((LIGHT, HEAVY, *known), USERS)
         rig.start_daemon()
         rig.run(1)

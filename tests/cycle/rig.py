@@ -161,6 +161,7 @@ class Rig:
         self.agents.count(seconds)
         controller.now_s += seconds
         processes.work(seconds)
+        self.agents.expire(self.now)
         dying = processes.out_of_memory()
         if dying or self.now >= self._sample_at:
             self._sample_at = self.now + POLL_S
@@ -179,13 +180,15 @@ class Rig:
                 apply.unpin_if_requeued(self.slurm, job.raw_id)
 
     def _run_cycle(self):
-        self.agents.post(self.cycle.samples, self.now)
+        waiting = self.agents.post(self.cycle, self.now)
         try:
             actions = self.cycle.run()
         except Killed:
             self.kill_daemon()
         else:
             self._hurried = any(isinstance(action, FOLLOWED_UP) for action in actions)
+            for name in waiting:
+                self.agents.obey(name, self.cycle.orders.desired(name, self.now), self.now)
 
 
 def _digest(program):

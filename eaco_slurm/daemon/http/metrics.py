@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from eaco_slurm.core.model import Gpu
+from eaco_slurm.core.model import Gpu, Phase
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.status import slack_s
 from eaco_slurm.daemon.view import View
@@ -63,7 +63,7 @@ class Metrics(Collector):
             "eaco_gpus", "GPUs.", uses, Counter(uses[min(len(view.residents.get(gpu, ())), 2)] for gpu in gpus)
         )
         sharing = {holder.job.id for gpu in gpus if len(here := view.residents.get(gpu, ())) > 1 for holder in here}
-        jobs = Counter(_job_state(holder.job.is_paused, job_id in sharing) for job_id, holder in view.holders.items())
+        jobs = Counter(_job_state(holder.running.phase, job_id in sharing) for job_id, holder in view.holders.items())
         yield _by_state("eaco_jobs", "Jobs that hold GPUs.", ("alone", "sharing", "paused"), jobs)
         slacks_s = (slack_s(self._cycle.records.row_of(holder.job)) for holder in view.holders.values())
         spent = sum(left_s is not None and left_s < 0 for left_s in slacks_s)
@@ -78,8 +78,8 @@ def _node_state(is_awake: bool, is_heard: bool, is_busy: bool) -> str:
     return "busy" if is_busy else "idle"
 
 
-def _job_state(is_paused: bool, shares: bool) -> str:
-    if is_paused:
+def _job_state(phase: Phase, shares: bool) -> str:
+    if phase is Phase.PAUSED:
         return "paused"
     return "sharing" if shares else "alone"
 

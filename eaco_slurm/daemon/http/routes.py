@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from flask import Flask, abort, request
+from flask import Flask, Response, abort, request
 from werkzeug.exceptions import HTTPException
 
 from eaco_slurm.api.client import MAX_REQUEST_BYTES
@@ -28,8 +28,8 @@ from eaco_slurm.history import queries
 from eaco_slurm.history.tables import SwitchRow
 from eaco_slurm.signature.job_names import telling_name
 
-EPILOG_WAIT_S = 0.8
-MAX_EPILOGS_WAITING = 4  # of the server's threads
+CYCLE_WAIT_S = 0.8
+MAX_WAITING = 4  # of the server's threads
 T = TypeVar("T")
 Digest = Annotated[str, msgspec.Meta(max_length=64)]
 Gpus = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
@@ -61,7 +61,7 @@ class PastRun:
 class Routes:
     def __init__(self, cycle: Cycle, ticker: Ticker, instance: str) -> None:
         self._cycle, self._ticker, self._settings = cycle, ticker, cycle.settings.daemon
-        self._epilogs = threading.Semaphore(MAX_EPILOGS_WAITING)
+        self._waiting = threading.Semaphore(MAX_WAITING)
         self.app = app = Flask(__name__, static_folder=None)
         app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
         app.before_request(self._admit)
@@ -115,18 +115,22 @@ class Routes:
         why_not, truncates = cycle.why_not_placing, view.state.config.truncates_logs
         return {"forecast": answer, "acting": not why_not, "why_not": why_not, "truncates_logs": truncates}
 
-    def _samples(self) -> dict[str, int]:
+    def _samples(self) -> Response:
         caller().require(caller().is_agent, "an agent (daemon.agent_users)")
-        return {"dropped": self._cycle.samples.put(_message(Batch), time.time())}
+        reply = self._cycle.receive(_message(Batch), self._await_cycle)
+        return Response(msgspec.json.encode(reply), mimetype="application/json")
 
     def _job_ended(self) -> dict[str, Any]:
         caller().require(caller().is_admin or caller().is_agent, "an epilog")
-        may_wait = self._epilogs.acquire(blocking=False)
-        self._ticker.run_now(EPILOG_WAIT_S if may_wait else 0)
-        if may_wait:
-            self._epilogs.release()
+        self._await_cycle()
         self._ticker.hurry()  # the jobs that depend on this one show as free only after its epilog
         return {}
+
+    def _await_cycle(self) -> None:
+        may_wait = self._waiting.acquire(blocking=False)
+        self._ticker.run_now(CYCLE_WAIT_S if may_wait else 0)
+        if may_wait:
+            self._waiting.release()
 
     def _set_paused(self, paused: bool) -> dict[str, Any]:
         caller().require(caller().is_admin, "an admin")

@@ -45,6 +45,16 @@ class SampleBuffer:
                     self._samples.append((batch.node, sample))
         return dropped
 
+    def fresh(self, since_s: float) -> dict[str, Sample]:
+        """The last sample of each node that has sent one since then."""
+        with self._lock:
+            return {node: sample for node, sample in self.latest.items() if sample.time_s >= since_s}
+
+    def frozen_on(self, node: str) -> set[int]:
+        """The raw ids of the jobs that were frozen in the node's last sample."""
+        sample = self.latest.get(node)
+        return {frozen.job for frozen in sample.frozen or ()} if sample else set()
+
     def take(self, until_s: float) -> list[tuple[str, Sample]]:
         """The samples up to a time, oldest first for each node. Later ones may speak of jobs that are not known yet."""
         with self._lock:
