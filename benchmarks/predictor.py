@@ -8,7 +8,11 @@ import sys
 from pathlib import Path
 from statistics import fmean, median
 
-from eaco_slurm.core.predict.interference import PAPER_SETS, Hinge
+from eaco_slurm.core.model import Signature
+from eaco_slurm.core.predict.interference import PAPER_SETS, Hinge, Interference
+from eaco_slurm.core.predict.records import Member, Outcome
+
+SIGNATURE = Signature("lucid", "", "", "")
 
 
 def report(name: str, errors: dict[str, list[float]]) -> None:
@@ -36,9 +40,11 @@ def lucid(folder: Path) -> None:
             pairs.append((models, util_pct, [max(1 / float(row[f"speed_{side}"]), 1) for side in "ab"]))
     errors: dict[str, list[float]] = {"hinge as shipped": [], "hinge after learning": [], "constant": []}
     for model in sorted({model for models, _, _ in pairs for model in models}):
-        learnt, rest = Hinge(), [pair for pair in pairs if model not in pair[0]]
+        history, rest = Interference(), [pair for pair in pairs if model not in pair[0]]
         for _, util_pct, slowdowns in rest:
-            learnt.learn(2, util_pct, slowdowns)
+            members = tuple(Member("", SIGNATURE, util_pct / 2, slowdown) for slowdown in slowdowns)
+            history.learn(Outcome(members, "", 1.0, None, failed=False))
+        learnt = history.hinge("", SIGNATURE.user)
         constant = median(slowdown for _, _, slowdowns in rest for slowdown in slowdowns)
         for _, util_pct, slowdowns in (pair for pair in pairs if model in pair[0]):
             guesses = Hinge().predict(2, util_pct), learnt.predict(2, util_pct), constant

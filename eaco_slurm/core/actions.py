@@ -122,6 +122,24 @@ class HandBack(Action):
 
 
 @dataclass(frozen=True, slots=True)
+class SetClock(Action):
+    """Says why a job's clock changes. The agents get the clock itself from `Policy.orders`."""
+
+    updates = 0
+
+    clock_mhz: int | None = None  # None is its free clock
+
+
+@dataclass(frozen=True, slots=True)
+class LimitPower(Action):
+    """Says that the cap holds a job's GPUs down. The agents get the limits from `Policy.orders`."""
+
+    updates = 0
+
+    limit_w: float | None = None  # for each GPU; None once it is free again
+
+
+@dataclass(frozen=True, slots=True)
 class Answer(Action):
     """Says why a job has no place, and changes nothing. The policy gives each answer once."""
 

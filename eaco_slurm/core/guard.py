@@ -16,6 +16,8 @@ from eaco_slurm.core.state.tracker import Tracker
 SURE = 2.5  # standard deviations that end a trial early
 SAFE = 1.5  # those that a guest which can never leave must have to spare when its trial ends
 EARLY = 1.5  # times the wait for the next checkpoint, that slack must last
+MOST_WAKES = 3  # in one try; a restart of the daemon or of an agent can account for one or two
+KEEPS_WAKING = Reason(Code.HOST_SLACK, "its host's slack is running out, and it keeps waking from its pauses")
 
 
 def take_off(tracked: TrackedJob, reason: Reason, now_s: float) -> Restart | AskForCheckpoint:
@@ -69,9 +71,9 @@ class Guard:
 
     def _review(self, guest: TrackedJob) -> Action | None:
         hosts = [host for host in guest.hosts if not host.leaving]
-        if hosts and guest.job.restartable:
-            removal = self._check_memory(guest) or self._try(guest, hosts) or self._move_out(guest, hosts)
-            if removal:
+        if hosts and guest.job.may_requeue:
+            forced = self._check_memory(guest) or self._check_wakes(guest)
+            if removal := forced or self._try(guest, hosts) or self._move_out(guest, hosts):
                 return removal
         guest.review_guard_at(self._now_s + self._next_review_s(guest, hosts))
         return self._pace(guest, hosts)
@@ -92,7 +94,7 @@ class Guard:
     def _check_memory(self, guest: TrackedJob) -> Restart | None:
         grew_s = max(member.ledger.memory.grew_s or -math.inf for member in (guest, *guest.neighbours))
         # Past the trial a restart throws real work away, and a GPU that is full but steady is in no danger.
-        if not self._in_trial(guest) and grew_s <= self._trial_end_s(guest):
+        if not self._in_trial(guest) and grew_s <= guest.trial_end_s:
             return None
         for jobs, gpu in self._tracker.occupancy.shared_sets(guest).items():
             node = self._tracker.occupancy.nodes.get(gpu.node)
@@ -103,6 +105,9 @@ class Guard:
                 self._fail(guest)
                 return Restart(guest.job.id, Reason(Code.MEMORY, f"its GPU's memory is {used_pct:.0f}% full"))
         return None
+
+    def _check_wakes(self, guest: TrackedJob) -> Restart | None:
+        return Restart(guest.job.id, KEEPS_WAKING) if guest.ledger.wakes >= MOST_WAKES else None
 
     def _try(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | None:
         """The trial: end it as soon as it has surely failed, and give the verdict while a restart is still cheap."""
@@ -116,11 +121,12 @@ class Guard:
             return None
         if reason := self._objection(guest, hosts, last_call):
             self._fail(guest)
+        else:
+            reason = _why_unmeasured(guest, hosts)
+        # Without consent, or after a long start, the guest stays, and pauses keep its hosts' budgets.
+        if reason and guest.job.restartable and guest.ledger.unsaved_s < self._rules.stint_s:
             return Restart(guest.job.id, reason)
-        if any(member.util_pct is None for member in (guest, *hosts)):
-            sentence = "it or its host differs from its history, and must be measured alone"
-            return Restart(guest.job.id, Reason(Code.UNMEASURED, sentence))
-        if last_call:
+        if last_call and not reason:
             self._pass(guest)
         return None
 
@@ -134,10 +140,14 @@ class Guard:
                 continue
             if can_move(guest):
                 stay_s = min(stay_s, EARLY * checkpoint_wait_s(guest) * member.slowdown.value)
-            deviations = _deviations(guest, last_call)
-            if member.slowdown.plus(deviations) > budget.bearable(stay_s, self._reserve_s(member, guest)):
-                who = "it" if member is guest else "its host"
-                return Reason(Code.TRIAL, f"in its trial {who} ran {member.slowdown.value:.2f} times as long as alone")
+            feared = member.slowdown.plus(_deviations(guest, last_call))
+            if feared <= budget.bearable(stay_s, self._reserve_s(member, guest)):
+                continue
+            who, slowdown = "it" if member is guest else "its host", round(member.slowdown.value, 2)
+            if slowdown > budget.max_slowdown:
+                return Reason(Code.TRIAL, f"in its trial {who} ran {slowdown:.2f} times as long as alone")
+            if feared > budget.bearable_in_time(stay_s):
+                return Reason(Code.DEADLINE, f"in this company {who} could miss its deadline or its time limit")
         return None
 
     def _move_out(self, guest: TrackedJob, hosts: list[TrackedJob]) -> Restart | AskForCheckpoint | None:
@@ -183,11 +193,8 @@ class Guard:
     def _reserve_s(self, member: TrackedJob, guest: TrackedJob) -> float:
         return self._rules.reserve_s + (self._rules.restart_s if member is guest and can_move(guest) else 0.0)
 
-    def _trial_end_s(self, guest: TrackedJob) -> float:
-        return (guest.ledger.start_s or 0.0) + self._rules.trial_s
-
     def _in_trial(self, guest: TrackedJob) -> bool:
-        return self._now_s <= self._trial_end_s(guest)
+        return self._now_s <= guest.trial_end_s
 
     def _is_last_call(self, guest: TrackedJob) -> bool:
         """Whether the next reading could come too late, for the trial or for the guest's slack."""
@@ -195,15 +202,23 @@ class Guard:
         step_s = max(rules.reading_s, rules.trial_s / 6)
         affordable_s = self._budgets.of(guest).slack_s - ledger.unsaved_s * ledger.max_slowdown - rules.restart_s
         has_readings = guest.stint.pace.count > 0
-        return self._now_s + step_s > self._trial_end_s(guest) or (has_readings and affordable_s < rules.reading_s)
+        return self._now_s + step_s > guest.trial_end_s or (has_readings and affordable_s < rules.reading_s)
 
     def _pass(self, guest: TrackedJob) -> None:
-        if guest.pass_trial():
+        if guest.pass_trial() and not guest.ledger.failed:
             self._record(guest, failed=False)
 
     def _fail(self, guest: TrackedJob) -> None:
         if guest.fail_in_company():
             self._record(guest, failed=True)
+
+
+def _why_unmeasured(guest: TrackedJob, hosts: list[TrackedJob]) -> Reason | None:
+    if guest.util_pct is None:
+        return Reason(Code.UNMEASURED, "it differs from its history, and must be measured alone")
+    if any(host.util_pct is None for host in hosts):
+        return Reason(Code.UNMEASURED, "its host differs from its history, and needs its GPUs to itself")
+    return None
 
 
 def _deviations(guest: TrackedJob, last_call: bool) -> float:

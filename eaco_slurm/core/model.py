@@ -63,6 +63,7 @@ class Job:
     checkpoints_on_request: bool = False  # writes one when asked, so a move need not wait for the next
     gpu_limits: tuple[GpuLimit, ...] = ()
     sweep: str | None = None  # the same for the tasks of one array
+    tunable: bool = False  # its clock may be lowered
 
     @property
     def gpus(self) -> int:
@@ -160,6 +161,21 @@ class Stage:
     may_lease: bool = True
 
 
+class ClockRange(NamedTuple):
+    """The clocks at which a GPU can be locked."""
+
+    lowest_mhz: int
+    highest_mhz: int
+    step_mhz: int
+
+
+class PowerRange(NamedTuple):
+    """The power limits that a GPU can be given."""
+
+    lowest_w: float
+    own_w: float  # the site's, which holds while there is no cap
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
@@ -175,6 +191,10 @@ class Node:
     closed: frozenset[int] = frozenset()  # slots on which EaCO places no job
     no_guests: frozenset[int] = frozenset()  # slots that take no guest, for want of fresh readings
     usable: bool = True  # Slurm starts jobs on it
+    clocks: ClockRange | None = None  # None where no agent can lock them
+    no_locks: frozenset[int] = frozenset()  # slots that cannot be locked now
+    power: PowerRange | None = None  # None where no agent has reported one
+    no_limits: frozenset[int] = frozenset()  # slots whose power cannot be limited now
 
 
 class Reservation(NamedTuple):
@@ -210,6 +230,8 @@ class Snapshot:
     out_of_memory: Mapping[str, float] = field(default_factory=dict)  # jobs that ran out of it in company, and when
     why_not_sharing: str = ""  # if set: pin no job, but keep guarding those that share
     updates_left: float = math.inf  # that slurmctld may be asked for now
+    cap_w: float | None = None  # on the draw of all GPUs together
+    why_not_tuning: str = ""  # if set: lock no clock
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,3 +244,7 @@ class Reading:
     memory_mib: float | None  # the most on any one GPU
     power_w: float | None  # above the GPU's idle draw
     speed: float | None  # in the job's own units; None leaves `util_pct` to stand in for it
+    clock_mhz: float | None = None  # the mean at which its slowest GPU ran
+    locked_mhz: int | None = None  # the lowest lock that the agents reported on its GPUs
+    limit_w: float | None = None  # the lowest power limit that the agents had set on them
+    steady: bool = True  # false if a lock or a limit changed within the reading, or its GPUs' locks differ

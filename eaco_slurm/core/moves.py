@@ -108,7 +108,8 @@ class Mover:
             return None
         # A host's price is its slowdown beyond the present one, so the job's own part in that is added on top.
         slowdowns = tuple(host.slowdown.value + (host.slowdown.value - 1) / len(hosts) for host in hosts)
-        crowding = budgets.fragmentation.crowding(tracked, hosts, node, self._model.hinge(node.model))
+        hinge = self._model.hinge(node.model, tracked.job.signature.user)
+        crowding = budgets.fragmentation.crowding(tracked, hosts, node, hinge)
         return Fit(hosts, max(tracked.slowdown.value, 1.0), slowdowns, 0.0, crowding)
 
     def _search(

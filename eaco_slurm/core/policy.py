@@ -10,6 +10,7 @@ from eaco_slurm.core.guard import Guard, is_alarming, is_short_of_slack
 from eaco_slurm.core.lifecycle import Timing, changed_jobs
 from eaco_slurm.core.model import Job, Phase, Reading, Signature, Snapshot
 from eaco_slurm.core.moves import Mover
+from eaco_slurm.core.orders import Orders
 from eaco_slurm.core.place import time_limits
 from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
@@ -24,7 +25,8 @@ from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.predict.profiles import Profiles
 from eaco_slurm.core.predict.records import Forecast, Outcome, Run
 from eaco_slurm.core.predict.runtimes import Runtimes
-from eaco_slurm.core.rules import Rules
+from eaco_slurm.core.reasons import Code
+from eaco_slurm.core.rules import ClockRules, Rules
 from eaco_slurm.core.state import validate
 from eaco_slurm.core.state.budget import Budgets
 from eaco_slurm.core.state.job import TrackedJob
@@ -35,7 +37,8 @@ from eaco_slurm.core.state.tracker import Tracker
 
 
 class Policy:
-    def __init__(self, rules: Rules, timing: Timing | None = None) -> None:
+    def __init__(self, rules: Rules, timing: Timing | None = None, clocks: ClockRules | None = None) -> None:
+        self._clocks = clocks or ClockRules()
         self.rules, self._timing = rules, timing or Timing(max_pause_s=rules.max_pause_s)
         self._profiles, self._runtimes, self._interference = Profiles(), Runtimes(rules.stint_s), Interference()
         self._tracker = Tracker(rules, self._profiles, self._interference)
@@ -46,7 +49,7 @@ class Policy:
         self._mover = Mover(self._capacities, self._interference)
         self._checkpointed: dict[str, TrackedJob] = {}
         self._early_checkpoints: dict[str, float] = {}  # that a starting daemon hears of before its first snapshot
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[Run | Outcome] = []
         self._lessons = count()
         self._last: Snapshot | None = None
         self._next_pass_at = -math.inf  # over the queue, if no snapshot brings news before
@@ -56,6 +59,7 @@ class Policy:
         has_news, self._last = _differs(snapshot, self._last), snapshot
 
         # 1. Track: take the snapshot as the truth.
+        self._interference.advance(now_s)
         tracker.update(snapshot)
         self._line.update(snapshot)
         early, self._early_checkpoints = self._early_checkpoints, {}
@@ -84,6 +88,9 @@ class Policy:
         if self.rules.moves and self.rules.placement == "energy" and not (snapshot.why_not_sharing or placing):
             actions += self._move(snapshot, budgets, changed_jobs(actions))
         return [lifecycle.with_expiry(action, now_s, self._timing) for action in actions + placing]
+
+    def orders(self) -> Orders:
+        return Orders()
 
     def violations(self, snapshot: Snapshot, actions: Sequence[Action]) -> list[str]:
         """The invariants that do not hold after this snapshot has been answered with these actions."""
@@ -143,8 +150,15 @@ class Policy:
         self._checkpointed.pop(job_id, None)
         return run
 
-    def take_outcomes(self) -> list[Outcome]:
-        """The outcomes that it has learnt since the last call."""
+    def died(self, job_id: str, cause: Code) -> None:
+        """Learn from a try that has died of its company, and is rerun."""
+        if company := self._tracker.note_death(job_id):
+            for lesson in company.lessons(cause, self._tracker.now_s):
+                self.learn(lesson)
+                self._outcomes.append(lesson)
+
+    def take_outcomes(self) -> list[Run | Outcome]:
+        """What it has learnt from jobs in company since the last call."""
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
@@ -216,7 +230,7 @@ class Policy:
         return self.forecast(job.signature, job.gpus, job.max_slowdown)
 
     def _record(self, guest: TrackedJob, failed: bool) -> None:
-        for outcome in outcome_of(guest, self._tracker.occupancy, failed):
+        for outcome in outcome_of(guest, self._tracker.occupancy, failed, self._tracker.now_s):
             self._interference.learn(outcome)
             self._outcomes.append(outcome)
 

@@ -48,6 +48,10 @@ class Code(StrEnum):
     NO_CHECKPOINT = auto()
     OTHERS_WAIT = auto()
     TIME_LOST = auto()
+    CLASH = auto()
+    # Its clock or its power is lowered
+    NO_LOCK = auto()
+    POWER_CAP = auto()
     # A step is undone
     PIN_BROKEN = auto()
     EXPIRED = auto()

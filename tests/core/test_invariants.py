@@ -35,7 +35,7 @@ class CheckedRig(Rig):
             assert sum(one.memory_mib for one in there) <= node.gpu_memory_mib
         for other in others:
             assert other.job.sharing_group == life.job.sharing_group
-            assert other.job.shares and life.job.shares and life.job.restartable
+            assert other.job.shares and life.job.shares and life.job.may_requeue
 
     def _check_disturbance(self, action, life):
         older = [other for other in self.neighbours(life) if self.arrivals[other.job.id] < self.arrivals[life.job.id]]

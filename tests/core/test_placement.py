@@ -77,7 +77,7 @@ def test_an_imported_runtime_vouches_for_nothing_else():
 
 @pytest.mark.parametrize(
     "change",
-    [{"sharing_group": "other"}, {"shares": False}, {"restartable": False}, {"max_slowdown": 1}, {"deadline_s": 110}],
+    [{"sharing_group": "other"}, {"shares": False}, {"may_requeue": False}, {"max_slowdown": 1}, {"deadline_s": 110}],
 )
 def test_what_keeps_a_job_from_being_a_guest(change):
     assert joins()
@@ -88,7 +88,7 @@ def test_what_keeps_a_job_from_being_a_guest(change):
     ("change", "shares"),
     [
         ({"shares": False}, False),
-        ({"restartable": False}, True),
+        ({"may_requeue": False}, True),
         ({"deadline_s": 110}, False),
         ({"deadline_s": 131}, True),
         ({"max_runtime_s": 100}, True),  # its history says 60 s

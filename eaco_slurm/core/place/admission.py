@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eaco_slurm.core.model import Node
 from eaco_slurm.core.predict.interference import Interference
@@ -19,9 +20,20 @@ TRIAL_MARGIN = 0.02
 # A stay of so many times the work that earns a restart is worth one, though slack runs out after it.
 # Earns 0.8 on philly.
 WORTHWHILE = 4.0
+# A guest that may not be restarted joins a set that has not held before only up to this summed utilisation, or up to
+# the second if it would otherwise wait. These are margins for the budget.
+WIDE_MARGIN_PCT = 60.0
+WAITING_MARGIN_PCT = 75.0
 DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
 NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")
+NEEDS_CONSENT = Reason(Code.NOT_RESTARTABLE, "it may not be restarted, and this company might have to be undone")
 UNKNOWN = Reason(Code.UNMEASURED, "the history does not know it, so it is measured alone")
+
+
+class Guest(NamedTuple):
+    tracked: TrackedJob
+    budget: Budget
+    would_wait: bool  # if it finds no host
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +51,7 @@ def why_never_guest(tracked: TrackedJob) -> Reason | None:
     """What keeps a job from being anybody's guest, whatever its budget."""
     if not tracked.job.shares:
         return DOES_NOT_SHARE
-    if not tracked.job.restartable:
+    if not tracked.job.may_requeue:
         return NOT_RESTARTABLE
     if tracked.util_pct is None:
         return UNKNOWN
@@ -71,6 +83,8 @@ def why_no_host(jobs: Sequence[TrackedJob], node: Node, now_s: float) -> Reason 
             return Reason(Code.UNMEASURED, "a job on it is not measured yet")
         if not tracked.is_settled(now_s):
             return Reason(Code.UNSETTLED, "a job on it is paused or leaving")
+        if not (tracked.job.may_requeue or tracked.peak_is_sure):
+            return Reason(Code.MEMORY, "a job on it cannot be rerun, and no run like it has ended well yet")
         util_pct += own_pct
         peak_mib += tracked.peak_mib
     rules = jobs[0].rules
@@ -90,18 +104,20 @@ def load_of(hosts: Sequence[TrackedJob], node: Node) -> float:
 
 
 def admit(
-    guest: TrackedJob, budget: Budget, hosts: tuple[TrackedJob, ...], node: Node, budgets: Budgets, model: Interference
+    applicant: Guest, hosts: tuple[TrackedJob, ...], node: Node, budgets: Budgets, model: Interference
 ) -> Fit | Reason:
-    """The prediction for `guest` beside `hosts`, or the reason that it may not join them."""
+    """The prediction for a guest beside `hosts`, or the reason that it may not join them."""
+    guest, budget = applicant.tracked, applicant.budget
+    members = guest, *hosts
     if any(host.job.sharing_group != guest.job.sharing_group for host in hosts):
         return Reason(Code.OTHER_GROUP, "its jobs belong to another sharing group")
-    hosts_mib = sum(host.peak_mib for host in hosts)
-    if (needed_mib := (hosts_mib + guest.peak_mib) * guest.rules.memory_margin) > node.gpu_memory_mib:
+    if (needed_mib := sum(member.room_mib for member in members)) > node.gpu_memory_mib:
         return Reason(
             Code.MEMORY, f"the peaks and their margin need {needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
         )
     workloads = [host.workload for host in hosts]
-    if model.has_failed(guest.workload, workloads):
+    tightest = min(member.job.max_slowdown for member in members)
+    if model.bans.has_failed(guest.workload, workloads, node.model, tightest, budgets.now_s):
         return Reason(Code.FAILED_BEFORE, "these workloads failed to share before")
     hosts_pct = sum(host.util_pct or 0.0 for host in hosts)
     predicted, power_w = model.predict([guest.workload, *workloads], hosts_pct + (guest.util_pct or 0.0), node.model)
@@ -109,7 +125,8 @@ def admit(
         return Reason(Code.BUDGET, f"it would run {likely:.2f} times as long, which is beyond its budget")
     if reason := why_no_host(hosts, node, budgets.now_s):
         return reason
-    members = guest, *hosts
+    if not (guest.job.restartable or _needs_no_undoing(applicant, hosts, node, model)):
+        return NEEDS_CONSENT
     all_budgets = budget, *map(budgets.of, hosts)
     stays_s = _stays_s(guest, all_budgets)
     for member, its_budget, slowdown, stay_s in zip(members, all_budgets, predicted, stays_s, strict=True):
@@ -124,8 +141,17 @@ def admit(
         likely,
         tuple(slowdown.value for slowdown in predicted[1:]),
         0.0 if power_w is None else power_w - apart_w,
-        budgets.fragmentation.crowding(guest, hosts, node, model.hinge(node.model)),
+        budgets.fragmentation.crowding(guest, hosts, node, model.hinge(node.model, guest.job.signature.user)),
     )
+
+
+def _needs_no_undoing(guest: Guest, hosts: Sequence[TrackedJob], node: Node, model: Interference) -> bool:
+    """Whether the set has held before, or is so light that it should. The budgets are checked as for any guest."""
+    members = guest.tracked, *hosts
+    if model.has_seen([member.workload for member in members], node.model):
+        return True
+    util_pct = sum(member.util_pct or 0.0 for member in members)
+    return util_pct <= (WAITING_MARGIN_PCT if guest.would_wait else WIDE_MARGIN_PCT)
 
 
 def longest_overlaps_s(all_budgets: Sequence[Budget]) -> list[float]:

@@ -36,7 +36,7 @@ class Finder:
         job = entry.waiting.job
         if not isinstance(entry.answer, Queue) or job.gpus_per_node <= self._candidates.most_free:
             return False
-        hosting = self._candidates.hosting(job.sharing_group) if job.restartable else None
+        hosting = self._candidates.hosting(job.sharing_group) if job.may_requeue else None
         return not hosting or (hosting == entry.refused_by and self._budgets.now_s < entry.retry_at)
 
     def find(self, entry: Entry, tracked: TrackedJob) -> tuple[Choice, Search] | Queue:
@@ -66,11 +66,13 @@ class Finder:
         """What two jobs must have in common for the second to find no place where the first found none."""
         job, waiting = tracked.job, entry.waiting
         shape = job.gpus_per_node, job.node_count, job.time_limit_s, waiting.nodes, waiting.cpus, waiting.ram_mib
-        if is_lone and tracked.peak_mib <= self._least_memory_mib:
+        has_clashes = self._cluster.model.bans.has_clashes(tracked.workload)
+        if is_lone and tracked.peak_mib <= self._least_memory_mib and not has_clashes:
             return shape, why_never_guest(tracked) is None
         if tracked.ledger.restarts:
             return job.id
-        return shape, tracked.workload, job.sharing_group, job.max_slowdown, job.deadline_s, job.restartable
+        terms = job.sharing_group, job.max_slowdown, job.deadline_s, job.restartable, job.may_requeue
+        return shape, job.signature if job.signature.workload else job.id, terms
 
     @cached_property
     def _least_memory_mib(self) -> float:

@@ -14,8 +14,7 @@ from eaco_slurm.core.place.leases import MAX_STANDBY, NEAR_FRONT, Leases, Update
 from eaco_slurm.core.place.pins import Pins
 from eaco_slurm.core.place.quota import MAX_HELD_BACK, MAX_TASKS, share_out
 from eaco_slurm.core.place.search import Cluster
-from eaco_slurm.core.predict.interference import Workload
-from eaco_slurm.core.predict.records import Forecast
+from eaco_slurm.core.predict.records import Forecast, Workload
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import has_room
@@ -206,7 +205,7 @@ class QueuePass:
     def _scout_of(self, tracked: TrackedJob, waiting: Waiting, index: int) -> str | None:
         """The task that this one's sweep has sent ahead, while its readings are worth waiting for."""
         now_s = self._snapshot.now_s
-        if tracked.profile or not tracked.job.restartable or now_s - waiting.queued_at >= self._rules.sweep_wait_s:
+        if tracked.profile or not tracked.job.may_requeue or now_s - waiting.queued_at >= self._rules.sweep_wait_s:
             return None
         scout = self._scouts.get(tracked.workload)
         # A job that queues behind the sweep would take its GPUs meanwhile.

@@ -4,11 +4,12 @@ import math
 from bisect import insort
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 from eaco_slurm.core.actions import Refusal
 from eaco_slurm.core.model import Gpu, Node, Waiting
-from eaco_slurm.core.place.admission import Fit, admit, why_no_guest, why_no_host
+from eaco_slurm.core.place.admission import Fit, Guest, admit, why_no_guest, why_no_host
 from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
 from eaco_slurm.core.place.capacity import Capacity
@@ -19,10 +20,12 @@ from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget
 from eaco_slurm.core.state.job import TrackedJob
+from eaco_slurm.core.state.occupancy import has_room
 
 REFUSALS_KEPT = 3
 SLOT_SETS_TRIED = 4
 OFFERS_TO_SPARE = 3  # beyond those that the job needs; the bound puts the best ones early
+CLASHES = Reason(Code.FAILED_BEFORE, "it has clashed with a job on this node before, as over a port or a folder")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,16 @@ class Search:
             offers = (self._offers(one, wanted, max(breadth, wanted), avoid, below_j) for one in self._by_model())
             choices = [choice for of_model in offers for choice in self._aligned(of_model)]
         return min((choice for choice in choices if choice.cost < below_j), key=_cost, default=None)
+
+    @cached_property
+    def _would_wait(self) -> bool:
+        """Whether it is in the queue, and no GPUs stand free for it."""
+        job = self._tracked.job
+        if self._tracked.running is not None:
+            return False
+        if job.gpus_per_node > self._candidates.most_free:
+            return True
+        return not has_room(job, self._waiting.nodes, self._candidates.occupancy.unused_gpus())
 
     def _by_model(self) -> list[Waiting]:
         """The job, confined to each GPU model in turn."""
@@ -119,7 +132,7 @@ class Search:
     def _offer(self, capacity: Capacity, only: tuple[int, ...] | None = None) -> Offer | None:
         self.examined += 1
         gpus = self._tracked.job.gpus_per_node
-        if self._is_too_small(capacity.node):
+        if self._is_too_small(capacity.node) or self._clashes(capacity):
             return None
         shared = list(self._shared_picks(capacity, only)) if self.why_alone is None else []
         if len(capacity.free) + sum(len(pick.slots) for pick in shared) < gpus:
@@ -140,6 +153,14 @@ class Search:
         options = (_first(gpus, order) for order in orders)
         return min((Offer(capacity, picks, self._cost(capacity, end, picks)) for picks in options), key=_cost)
 
+    def _clashes(self, capacity: Capacity) -> bool:
+        there = (other.workload for company in capacity.companies for other in company.jobs)
+        bans, workload = self._model.bans, self._tracked.workload
+        if not (bans.has_clashes(workload) and bans.clashes(workload, there, self._budgets.now_s)):
+            return False
+        self._refuse(capacity.node.name, range(capacity.node.gpu_count), CLASHES)
+        return True
+
     def _is_too_small(self, node: Node) -> bool:
         """If no GPU at all holds the job's known peak, the history is wrong, and Slurm's word stands."""
         peak_mib = self._tracked.peak_mib
@@ -151,13 +172,15 @@ class Search:
     def _shared_picks(self, capacity: Capacity, only: tuple[int, ...] | None) -> Iterator[Pick]:
         name = capacity.node.name
         # Where the model has learnt that any company is too slow, there is no need to ask each GPU.
-        least = self._model.hinge(capacity.node.model).predict(2, self._tracked.util_pct or 0.0)
+        hinge = self._model.hinge(capacity.node.model, self._tracked.job.signature.user)
+        least = hinge.predict(2, self._tracked.util_pct or 0.0)
         if least > self._budget.ceiling and capacity.open:
             reason = Reason(Code.BUDGET, f"it would run at least {least:.2f} times as long")
             self._refuse(name, capacity.open[0].slots, reason)
             return
         for company in capacity.open:
-            fit = admit(self._tracked, self._budget, company.jobs, capacity.node, self._budgets, self._model)
+            guest = Guest(self._tracked, self._budget, self._would_wait)
+            fit = admit(guest, company.jobs, capacity.node, self._budgets, self._model)
             if isinstance(fit, Reason):
                 self._refuse(name, company.slots, fit)
             elif not (slots := self._unpromised(name, company.slots, self._shared_end_at(fit.slowdown), only)):

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from eaco_slurm.core.model import Signature
+from eaco_slurm.core.predict.bans import Bans
+from eaco_slurm.core.predict.evidence import KNEE_PCT, Evidence, SiteEvidence, evidence_of
 from eaco_slurm.core.predict.recent import Recent
-from eaco_slurm.core.predict.records import Outcome
+from eaco_slurm.core.predict.records import Outcome, Workload
 from eaco_slurm.core.predict.statistics import Estimate
 
 # The paper's six sets on V100s (arXiv 2412.08294): jobs, summed utilisation alone in percent, slowdown.
@@ -19,13 +20,10 @@ PAPER_SETS = (
     (3, 63.90, 1.0826),
     (4, 100.51, 1.2450),
 )
-KNEE_PCT = 80.0  # kernels collide well before the GPU is busy all the time
 PRIOR_ERROR = 0.025  # the paper's sets fit far better, but they are four models on one kind of GPU
 PRIOR_WEIGHT = 10.0  # in outcomes
 SURPRISE = 0.08  # the most that one outcome can count as wrong, unless the model's error is larger already
-FORGETTING = 0.998
-
-Workload = tuple[str, str]
+SEEN_HALF_LIFE_S = 7 * 86400.0  # of what a set was seen to do, so that one bad day does not rule it out for ever
 
 
 def workload_of(signature: Signature, job_id: str) -> Workload:
@@ -36,15 +34,17 @@ def workload_of(signature: Signature, job_id: str) -> Workload:
 class Hinge:
     """slowdown = 1 + per_job * (jobs - 1) + per_load * max(0, utilisation - knee), fitted by least squares."""
 
-    def __init__(self, sets: Iterable[tuple[int, float, float]] = PAPER_SETS) -> None:
+    def __init__(self, sets: Iterable[tuple[int, float, float]] = PAPER_SETS, learnt: Evidence | None = None) -> None:
+        learnt = learnt or Evidence()
         # Time-slicing alone implies a slope of one past saturation; that decides where the sets say nothing.
-        self._xx, self._xy, self._yy = 1e-9, 0.0, 1e-3
-        self._xz, self._yz = 0.0, 1e-3
-        for jobs, util_pct, slowdown in sets:
-            self._add(jobs, util_pct, slowdown)
-        self._variance, self._weight = PRIOR_ERROR**2, PRIOR_WEIGHT
-        self.error = PRIOR_ERROR
-        self._solve()
+        fit = learnt.plus(Evidence(xx=1e-9, yy=1e-3, yz=1e-3))
+        for one in sets:
+            fit = fit.plus(evidence_of(*one))
+        determinant = fit.xx * fit.yy - fit.xy**2
+        self.per_job = max((fit.xz * fit.yy - fit.yz * fit.xy) / determinant, 0.0)
+        self.per_load = max((fit.yz * fit.xx - fit.xz * fit.xy) / determinant, 0.0)
+        variance = (PRIOR_WEIGHT * PRIOR_ERROR**2 + learnt.squared_misses) / (PRIOR_WEIGHT + learnt.outcomes)
+        self.error = math.sqrt(variance)
 
     def predict(self, jobs: int, util_pct: float) -> float:
         return 1 + self.per_job * (jobs - 1) + self.per_load * max(0.0, util_pct - KNEE_PCT) / 100
@@ -54,94 +54,103 @@ class Hinge:
         spare = slowdown - self.predict(jobs, 0)
         return KNEE_PCT + 100 * spare / max(self.per_load, 1e-3) if spare >= 0 else 0.0
 
-    def learn(self, jobs: int, util_pct: float, slowdowns: Sequence[float]) -> None:
-        predicted, most = self.predict(jobs, util_pct), max(SURPRISE, 2 * self.error)
-        misses = [min(max(slowdown - predicted, -most), most) for slowdown in slowdowns]
-        self._xx, self._xy, self._yy, self._xz, self._yz, self._weight = (
-            FORGETTING * total for total in (self._xx, self._xy, self._yy, self._xz, self._yz, self._weight)
-        )
-        self._add(jobs, util_pct, predicted + sum(misses) / len(misses))
-        self._weight += 1
-        self._variance += (sum(miss**2 for miss in misses) / len(misses) - self._variance) / self._weight
-        self.error = max(math.sqrt(self._variance), PRIOR_ERROR / 10)
-        self._solve()
-
-    def _add(self, jobs: int, util_pct: float, slowdown: float) -> None:
-        x, y, z = jobs - 1, max(0.0, util_pct - KNEE_PCT) / 100, slowdown - 1
-        self._xx += x * x
-        self._xy += x * y
-        self._yy += y * y
-        self._xz += x * z
-        self._yz += y * z
-
-    def _solve(self) -> None:
-        # The small terms keep the slope at one when forgetting has worn away every loaded set.
-        yy, yz = self._yy + 1e-6, self._yz + 1e-6
-        determinant = self._xx * yy - self._xy**2
-        self.per_job = max((self._xz * yy - yz * self._xy) / determinant, 0.0)
-        self.per_load = max((yz * self._xx - self._xz * self._xy) / determinant, 0.0)
+    def evidence(self, jobs: int, util_pct: float, slowdowns: Sequence[float], most_miss: float) -> Evidence:
+        predicted = self.predict(jobs, util_pct)
+        misses = [min(max(slowdown - predicted, -most_miss), most_miss) for slowdown in slowdowns]
+        return evidence_of(jobs, util_pct, predicted, misses)
 
 
 @dataclass(slots=True)
 class SeenSet:
-    slowdowns: dict[Workload, tuple[float, int]] = field(default_factory=dict)  # mean and count
+    slowdowns: dict[Workload, tuple[float, float]] = field(default_factory=dict)  # mean and weight
     power_w: float | None = None
+    seen_at: float = 0.0
 
 
 class Interference:
     def __init__(self) -> None:
-        self._hinges: dict[str, Hinge] = {}
-        # A set is filed under the user of its first workload.
-        self._seen: Recent[SeenSet] = Recent()
-        self._failed: Recent[set[tuple[Workload, ...]]] = Recent()  # for each workload, the sets that were undone
+        self.bans = Bans()
+        self._now_s = 0.0
+        self._evidence: dict[str, SiteEvidence] = {}  # by GPU model
+        self._hinges: dict[tuple[str, str], Hinge] = {}  # by GPU model and user, while the evidence stays as it is
+        self._seen: Recent[SeenSet] = Recent()  # a set is filed under the user of its first workload
 
-    def hinge(self, model: str) -> Hinge:
-        if model not in self._hinges:
-            self._hinges[model] = Hinge()
-        return self._hinges[model]
+    def advance(self, now_s: float) -> None:
+        self._now_s = max(now_s, self._now_s)
+        for evidence in self._evidence.values():
+            if evidence.fade(self._now_s):
+                self._hinges.clear()
+
+    def hinge(self, model: str, user: str = "") -> Hinge:
+        if (model, user) not in self._hinges:
+            evidence = self._evidence.get(model)
+            self._hinges[model, user] = Hinge(learnt=evidence.for_user(user) if evidence else None)
+        return self._hinges[model, user]
 
     def learn(self, outcome: Outcome) -> None:
+        self.advance(outcome.time_s or 0.0)
         workloads = [workload_of(member.signature, member.job) for member in outcome.members]
-        key = tuple(sorted(workloads))
-        if outcome.failed:
-            for user, name in key:
-                self._failed.renew(user, name, set()).add(key)
+        self.bans.learn(outcome, workloads, self._now_s)
         observed = [(w, m.slowdown) for w, m in zip(workloads, outcome.members, strict=True) if m.slowdown]
-        if not observed or len(key) < 2:
+        if not observed or len(workloads) < 2:
             return
-        util_pct = sum(member.util_pct for member in outcome.members)
-        self.hinge(outcome.model).learn(len(key), util_pct, [slowdown for _, slowdown in observed])
+        self._learn_hinge(outcome)
+        key = tuple(sorted(workloads))
         seen = self._seen.renew(key[0][0], (outcome.model, key), SeenSet())
-        seen.power_w = outcome.power_w or seen.power_w
+        left = self._left_of(seen)
+        seen.slowdowns = {workload: (mean, weight * left) for workload, (mean, weight) in seen.slowdowns.items()}
+        seen.power_w, seen.seen_at = outcome.power_w or seen.power_w, self._now_s
         for workload, slowdown in observed:
-            mean, count = seen.slowdowns.get(workload, (0.0, 0))
-            seen.slowdowns[workload] = mean + (slowdown - mean) / (count + 1), min(count + 1, 8)
-
-    def has_failed(self, guest: Workload, hosts: Sequence[Workload]) -> bool:
-        """Whether the guest was undone beside these hosts, or beside some of them."""
-        failed = self._failed.get(*guest)
-        return failed is not None and any(
-            tuple(sorted((guest, *some))) in failed
-            for count in range(len(hosts))
-            for some in combinations(hosts, count + 1)
-        )
+            mean, weight = seen.slowdowns.get(workload, (0.0, 0.0))
+            seen.slowdowns[workload] = mean + (slowdown - mean) / (weight + 1), min(weight + 1, 8)
 
     def predict(
         self, workloads: Sequence[Workload], util_pct: float, model: str
     ) -> tuple[list[Estimate], float | None]:
         """Each workload's slowdown in this set, and the set's watts above idle if they were ever measured."""
-        hinge = self.hinge(model)
-        general = Estimate(hinge.predict(len(workloads), util_pct), hinge.error)
-        key = tuple(sorted(workloads))
-        seen = self._seen.get(key[0][0], (model, key))
+        hinges = (self.hinge(model, user) for user, _ in workloads)
+        general = [Estimate(hinge.predict(len(workloads), util_pct), hinge.error) for hinge in hinges]
+        seen = self._find(workloads, model)
         if seen is None:
-            return [general] * len(workloads), None
-        return [_blend(general, *seen.slowdowns.get(workload, (0.0, 0))) for workload in workloads], seen.power_w
+            return general, None
+        past, left = (seen.slowdowns.get(workload, (0.0, 0.0)) for workload in workloads), self._left_of(seen)
+        blended = [_blend(guess, mean, weight * left) for guess, (mean, weight) in zip(general, past, strict=True)]
+        return blended, seen.power_w
+
+    def has_seen(self, workloads: Sequence[Workload], model: str) -> bool:
+        """Whether every member of this set has been measured in it, and not long ago."""
+        seen = self._find(workloads, model)
+        return seen is not None and self._left_of(seen) > 0.25 and seen.slowdowns.keys() >= set(workloads)
+
+    def _learn_hinge(self, outcome: Outcome) -> None:
+        """A slowdown counts as the word of the job's owner, whose profile it was measured against."""
+        jobs, util_pct = len(outcome.members), sum(member.util_pct for member in outcome.members)
+        by_user: dict[str, list[float]] = {}
+        for member in outcome.members:
+            if member.slowdown:
+                by_user.setdefault(member.signature.user, []).append(member.slowdown)
+        evidence = self._evidence.setdefault(outcome.model, SiteEvidence())
+        evidence.fade(self._now_s)
+        for user, slowdowns in by_user.items():
+            own = self.hinge(outcome.model, user)
+            evidence.add(
+                user,
+                own.evidence(jobs, util_pct, slowdowns, max(SURPRISE, 2 * own.error)),
+                self.hinge(outcome.model).evidence(jobs, util_pct, slowdowns, SURPRISE),
+            )
+        self._hinges.clear()
+
+    def _find(self, workloads: Sequence[Workload], model: str) -> SeenSet | None:
+        key = tuple(sorted(workloads))
+        return self._seen.get(key[0][0], (model, key))
+
+    def _left_of(self, seen: SeenSet) -> float:
+        return float(0.5 ** ((self._now_s - seen.seen_at) / SEEN_HALF_LIFE_S))
 
 
-def _blend(general: Estimate, seen: float, count: int) -> Estimate:
+def _blend(general: Estimate, seen: float, weight: float) -> Estimate:
     """A trial is a few noisy readings, so the model keeps a say until the set has been seen several times."""
-    if not count:
+    if not weight:
         return general
-    value = general.value + (seen - general.value) * count / (count + 0.5)
+    value = general.value + (seen - general.value) * weight / (weight + 0.5)
     return Estimate(max(value, 1.0), min(general.error, PRIOR_ERROR))

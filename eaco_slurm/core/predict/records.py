@@ -1,8 +1,20 @@
 """What the policy learns and the history keeps, and what it foresees from that."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eaco_slurm.core.model import Signature
+
+Workload = tuple[str, str]  # its user, and its digest
+
+
+class CurvePoint(NamedTuple):
+    """A workload alone under a lock, against its free clock."""
+
+    clock_mhz: int
+    pace: float | None  # the share of its speed; None where that could not be read
+    power: float  # the share of its GPU's draw
+    readings: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +32,8 @@ class Run:
     readings: int | None = None  # taken alone: the weight of `util_pct`, `power_w` and `speed`
     time_limit_s: float | None = None
     checkpoint_s: float | None = None  # the work between the checkpoints that it wrote unasked
+    out_of_memory: bool = False  # in company, so its true peak is above the one that was seen
+    curve: tuple[CurvePoint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +52,10 @@ class Outcome:
     model: str
     predicted_slowdown: float
     power_w: float | None  # of the set, above the GPU's idle draw
-    failed: bool  # it was undone, and is not tried again
+    failed: bool  # it did too badly, and is not tried again for a while
+    max_slowdown: float | None = None  # the tightest budget in it; None if it would fail under any
+    clashed: bool = False  # the first member died of meeting the others on a node, as over a port
+    time_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

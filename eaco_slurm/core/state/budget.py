@@ -33,8 +33,11 @@ class Budget:
         """The highest slowdown that leaves `reserve_s` of slack, and of spare time, after `stay_s` in company."""
         spent = (self.slack_s - reserve_s) / stay_s
         by_slack = self.max_slowdown / (1 - spent) if spent < 1 else math.inf
-        by_deadline = 1 + self.spare_s / min(stay_s, self.needs_s) if self.spare_s < math.inf else math.inf
-        return min(self.ceiling if capped else math.inf, by_slack, by_deadline)
+        return min(self.ceiling if capped else math.inf, by_slack, self.bearable_in_time(stay_s))
+
+    def bearable_in_time(self, stay_s: float) -> float:
+        """The same, by its deadline and its time limit alone."""
+        return 1 + self.spare_s / min(stay_s, self.needs_s) if self.spare_s < math.inf else math.inf
 
 
 def budgeted_limit_s(job: Job, rules: Rules, slowdown: float = math.inf) -> float:

@@ -17,6 +17,10 @@ DOUBT = 2.0  # standard deviations of its speed alone that the ledger allows for
 # a point of the expected one counts as that.
 COARSE_PCT = 15.0
 OTHER_WORK = 2.0  # times more or less GPU time for a step than the history's
+# Time-slicing never starves a job. So one that makes no step, and gets less than this part of its usual GPU time, is
+# loading, compiling or saving.
+IDLE = 0.1
+LEAST_WORK_PCT = 0.5
 
 
 class TrackedJob:
@@ -64,10 +68,27 @@ class TrackedJob:
         return max(self.ledger.memory.peak_mib, self.profile.peak_memory_mib if self.profile else 0.0)
 
     @property
+    def peak_is_sure(self) -> bool:
+        """Whether a run like it has ended well, so that no later peak is to be feared."""
+        past = self.profile
+        return past is not None and past.peak_is_sure and self.peak_mib <= past.peak_memory_mib * (1 + JUMP)
+
+    @property
+    def room_mib(self) -> float:
+        """The memory that is kept free for it on a shared GPU."""
+        rules = self.rules
+        margin = rules.memory_margin if self.peak_is_sure else max(rules.unsure_memory_margin, rules.memory_margin)
+        return self.peak_mib * margin
+
+    @property
     def power_w(self) -> float:
         if self.ledger.power_w.count:
             return self.ledger.power_w.mean
         return (self.profile.power_w or 0.0) if self.profile else 0.0
+
+    @property
+    def trial_end_s(self) -> float:
+        return self.ledger.steps_from_s + self.rules.trial_s
 
     @property
     def paused(self) -> bool:
@@ -115,6 +136,12 @@ class TrackedJob:
 
     def note_resume_ordered(self) -> None:
         self.resuming = True
+
+    def note_woken(self, times: int = 1) -> None:
+        """It is at work though it was paused, so its hosts are not alone."""
+        self.ledger.wakes += times
+        self.resuming = self.paused
+        self.review_at = -math.inf
 
     def pass_trial(self) -> bool:
         """Returns whether that is news."""
@@ -180,13 +207,16 @@ class TrackedJob:
         if ledger.start_s is None or time_s <= (ledger.start_s if ledger.read_s is None else ledger.read_s):
             return
         since_s = max(time_s - self.rules.reading_s, ledger.start_s) if ledger.read_s is None else ledger.read_s
+        is_idle = self._is_idle(reading)
+        if not (ledger.has_stepped or self._was_paused):
+            self._await_steps(time_s, is_idle)
         ledger.read_s, self.surprised = time_s, False
         self.settle(time_s)
         if reading.memory_mib is not None:
             ledger.memory.add(reading.memory_mib, time_s)
-        if self._had_company and ledger.util_pct.count < MEASURED and time_s <= ledger.start_s + self.rules.trial_s:
+        if self._had_company and ledger.util_pct.count < MEASURED and time_s <= self.trial_end_s:
             ledger.differs = ledger.differs or self._contradicts_history(reading)
-        if self._is_warm(time_s) and not self._was_paused:
+        if self._is_warm(time_s) and not (self._was_paused or is_idle):
             unmixed = self._co_runners_since <= since_s
             if self._had_company or (self.neighbours and any(other.resuming for other in self.neighbours)):
                 self._observe_shared(reading, time_s - since_s, unmixed)
@@ -214,7 +244,21 @@ class TrackedJob:
         )
 
     def _is_warm(self, time_s: float) -> bool:
-        return self.ledger.start_s is not None and time_s >= self.ledger.start_s + self.rules.warmup_s
+        return self.ledger.start_s is not None and time_s >= self.ledger.steps_from_s + self.rules.warmup_s
+
+    def _is_idle(self, reading: Reading) -> bool:
+        if reading.speed or reading.util_pct is None:
+            return False
+        return reading.util_pct < max(IDLE * (self.util_pct or 0.0), LEAST_WORK_PCT)
+
+    def _await_steps(self, time_s: float, is_idle: bool) -> None:
+        """Put off its trial while it has not begun. A job gives no readings until it opens its GPU."""
+        ledger, rules = self.ledger, self.rules
+        is_late = ledger.read_s is None and time_s > ledger.steps_from_s + rules.warmup_s + 2 * rules.reading_s
+        ledger.has_stepped = not is_idle
+        if is_idle or is_late:
+            ledger.idle_until_s, ledger.judged = time_s, False
+            self.review_at = -math.inf
 
     def _observe_alone(self, reading: Reading) -> None:
         ledger = self.ledger
@@ -227,7 +271,11 @@ class TrackedJob:
 
     def _observe_shared(self, reading: Reading, interval_s: float, unmixed: bool) -> None:
         ledger = self.ledger
-        measured = self._pace(reading)
+        if reading.speed is not None:
+            self.stint.speeds += 1
+        # A job whose steps are counted, and that shows none now, is evaluating. Its GPU time then says nothing.
+        is_evaluating = reading.speed is None and self.stint.speeds >= MEASURED and self._solo_speed() is not None
+        measured = None if is_evaluating else self._pace(reading)
         if measured is None:
             ledger.doubt_s += interval_s * self.slowdown.error
             return
@@ -247,11 +295,10 @@ class TrackedJob:
 
     def _pace(self, reading: Reading) -> Estimate | None:
         """The reading against the same kind of figure alone, with that figure's relative error."""
-        past = None if self.ledger.differs else self.profile
-        weight = past.readings if past else 0
-        if reading.speed is not None and (solo := solo_figure(self.ledger.speed, past.speed if past else None, weight)):
+        if reading.speed is not None and (solo := self._solo_speed()):
             return Estimate(reading.speed / solo.value, solo.error)
-        solo = solo_figure(self.ledger.util_pct, past.util_pct if past else None, weight)
+        past = None if self.ledger.differs else self.profile
+        solo = solo_figure(self.ledger.util_pct, past.util_pct if past else None, past.readings if past else 0)
         if reading.util_pct is None or solo is None:
             return None
         util_pct = reading.util_pct
@@ -259,6 +306,10 @@ class TrackedJob:
             expected_pct = solo.value / self.slowdown.value
             util_pct = min(max(expected_pct, util_pct - 1), util_pct + 1)
         return Estimate(util_pct / solo.value, solo.error)
+
+    def _solo_speed(self) -> Estimate | None:
+        past = None if self.ledger.differs else self.profile
+        return solo_figure(self.ledger.speed, past.speed if past else None, past.readings if past else 0)
 
     def _contradicts_history(self, reading: Reading) -> bool:
         """Company makes no job faster or larger, and leaves the GPU time of a step as it was."""

@@ -26,6 +26,9 @@ class Ledger:
     seniority: tuple[float, int] = (0.0, 0)  # of two jobs on a GPU, the lower is the host
     read_s: float | None = None
     paused_s: float | None = None  # since when
+    has_stepped: bool = True  # it has been seen at work on its GPUs
+    idle_until_s: float | None = None  # the end of the loading or compiling before that
+    wakes: int = 0  # how often it has been found at work during a pause
     judged: bool = False  # its trial has had its verdict
     failed: bool = False  # its company has been recorded as a failure
     evicted: bool = False  # its end is the policy's doing, and so counts as lost
@@ -43,6 +46,16 @@ class Ledger:
     memory: Memory = field(default_factory=Memory)
     differs: bool = False  # from its signature's history, which then says nothing of its speed
 
+    # Its clock and the cap
+    free_mhz: float | None = None  # at which it runs with no lock
+    locked_mhz: int | None = None  # by its last reading
+    locked_s: float = 0.0  # the time that it has run under a lock
+    clock_lost_s: float = 0.0  # the part of `lost_s` that locks have cost
+    clock_saved_j: float = 0.0  # on all its GPUs, against the same work at its own free-clock readings
+    limit_w: float | None = None  # the cap's, on each GPU, by its last reading
+    capped_s: float = 0.0  # the time that it has run under such a limit
+    cap_lost_s: float = 0.0  # what that has cost; no part of `lost_s`, since the cap outranks budgets
+
     @property
     def slack_s(self) -> float:
         """The time that the job can still lose and keep its budget, however soon it ends."""
@@ -53,6 +66,11 @@ class Ledger:
     @property
     def slowdown(self) -> float:
         return 1 + max(self.lost_s, 0) / self.progress_s if self.progress_s > 0 else 1.0
+
+    @property
+    def steps_from_s(self) -> float:
+        """When its steps began in this try, and with them its warm-up and its trial."""
+        return self.idle_until_s or self.start_s or 0.0
 
     @property
     def unsaved_s(self) -> float:
@@ -98,7 +116,8 @@ class Ledger:
         self.start_s = self.settled_s = start_s
         self.start_progress_s = self.progress_s
         self.seniority, self.model = (start_s, seniority), model
-        self.judged = self.failed = self.evicted = False
+        self.judged = self.failed = self.evicted = self.has_stepped = False
+        self.idle_until_s, self.wakes = None, 0
 
     def delay_try(self, start_s: float) -> None:
         """A pinned job has really started, a little later than it seemed."""

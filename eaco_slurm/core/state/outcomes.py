@@ -6,7 +6,7 @@ from eaco_slurm.core.state.occupancy import Occupancy
 from eaco_slurm.core.state.tracker import UNKNOWN_UTIL_PCT
 
 
-def outcome_of(guest: TrackedJob, occupancy: Occupancy, failed: bool) -> list[Outcome]:
+def outcome_of(guest: TrackedJob, occupancy: Occupancy, failed: bool, now_s: float) -> list[Outcome]:
     """One outcome for each set that the guest is in, if it failed or anything was measured."""
     outcomes = []
     for jobs in occupancy.shared_sets(guest):
@@ -16,7 +16,9 @@ def outcome_of(guest: TrackedJob, occupancy: Occupancy, failed: bool) -> list[Ou
             powers_w = [tracked.stint.power_w for tracked in jobs]
             measured = all(power_w.count for power_w in powers_w) and all(member.slowdown for member in members)
             power_w = sum(power_w.mean for power_w in powers_w) if measured else None
-            outcomes.append(Outcome(members, guest.ledger.model, guest.ledger.predicted_slowdown, power_w, failed))
+            model, predicted = guest.ledger.model, guest.ledger.predicted_slowdown
+            tightest = min(tracked.job.max_slowdown for tracked in jobs)
+            outcomes.append(Outcome(members, model, predicted, power_w, failed, tightest, time_s=now_s))
     return outcomes
 
 

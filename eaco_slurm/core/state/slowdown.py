@@ -17,6 +17,7 @@ class Stint:
     predicted: Estimate = ALONE
     pace: Level = field(default_factory=Level)
     power_w: Level = field(default_factory=Level)
+    speeds: int = 0  # readings that have counted its steps
     solo_error: float = 0.0  # relative, of the figure that `pace` is measured against
 
     def observed(self) -> Estimate | None:

@@ -8,6 +8,7 @@ from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.predict.profiles import Profiles
 from eaco_slurm.core.predict.statistics import Estimate
 from eaco_slurm.core.rules import Rules
+from eaco_slurm.core.state.company import Companies, Company
 from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.core.state.occupancy import Occupancy
@@ -20,6 +21,7 @@ VOUCH_GROWTH = 1.02  # of a running job's peak, that is worth telling the histor
 class Tracker:
     def __init__(self, rules: Rules, profiles: Profiles, interference: Interference) -> None:
         self.occupancy = Occupancy()
+        self.companies = Companies(self.occupancy)
         self.now_s = 0.0
         self.jobs: dict[str, TrackedJob] = {}  # from their first start to their end
         self.restored: dict[str, Ledger] = {}
@@ -87,6 +89,15 @@ class Tracker:
         """Of jobs that are placed in one cycle, the first is the host."""
         tracked.ledger.seniority = self.now_s, next(self._order)
 
+    def note_death(self, job_id: str) -> Company | None:
+        """A try has died of its company, so what it had not saved is lost. Returns that company, if it is known."""
+        if tracked := self.jobs.get(job_id):
+            if tracked.gpus:
+                self.companies.note(tracked)
+            tracked.note_restart_ordered(self.now_s)
+            tracked.ledger.evicted |= tracked.ledger.start_s is not None
+        return self.companies.take(job_id)
+
     def stop_earning(self, tracked: TrackedJob) -> None:
         tracked.settle(self.now_s)
         tracked.ledger.earning = False
@@ -105,8 +116,11 @@ class Tracker:
 
     def _update_running(self, snapshot: Snapshot) -> None:
         listed = {running.job.id: running for running in snapshot.running}
-        for job_id in sorted(self.running.keys() - listed.keys()):
-            gone = self.running[job_id]
+        all_gone = [self.running[job_id] for job_id in sorted(self.running.keys() - listed.keys())]
+        for gone in all_gone:
+            self.companies.note(gone)
+        for gone in all_gone:
+            job_id = gone.job.id
             has_never_run = gone.running and gone.running.phase is Phase.PINNED and not gone.ledger.restarts
             self._leave(gone, snapshot.now_s)
             if has_never_run and gone.ledger.read_s is None:  # its pin came to nothing
@@ -139,11 +153,8 @@ class Tracker:
         if is_new_try and not neighbours:
             self._end_waits_up_to(running)
         tracked.settle(min(now_s, running.start_s) if tracked.running is None else now_s)
+        self._follow_pause(tracked, running, now_s)
         tracked.running = tracked.last_seen = running
-        paused = running.phase is Phase.PAUSED
-        if paused != tracked.paused:
-            ledger.paused_s = now_s if paused else None
-            tracked.resuming = False
         ledger.evicted = running.phase is Phase.REQUEUED
         self.running[job.id] = tracked
         _list(self.on_request, tracked, job.checkpoints_on_request or running.asked is not None)
@@ -151,6 +162,17 @@ class Tracker:
         self.refresh_profile(tracked)
         self.occupancy.invalidate(tracked)
         self._regrouping |= dict.fromkeys((tracked, *neighbours))
+
+    def _follow_pause(self, tracked: TrackedJob, running: Running, now_s: float) -> None:
+        paused, paused_at = running.phase is Phase.PAUSED, tracked.ledger.paused_s
+        if paused != tracked.paused:
+            is_early = paused_at is not None and now_s < paused_at + self._rules.max_pause_s / 2
+            if is_early and running.phase is Phase.RUNNING and not tracked.resuming:
+                tracked.note_woken()
+            tracked.ledger.paused_s = now_s if paused else None
+            tracked.resuming = False
+        if (wakes := running.wakes - (tracked.running.wakes if tracked.running else 0)) > 0:
+            tracked.note_woken(wakes)
 
     def _open_try(self, tracked: TrackedJob, running: Running) -> None:
         ledger, order = tracked.ledger, next(self._order)
@@ -162,7 +184,7 @@ class Tracker:
         if running.placed_at and running.start_s - running.placed_at < self._rules.trial_s:
             # Slurm may start a guest a moment before its host.
             ledger.seniority = running.placed_at, order
-        if not running.job.restartable:  # it was never admitted as a guest
+        if not running.job.may_requeue:  # it was never admitted as a guest
             ledger.seniority = running.start_s - self._rules.trial_s, order
 
     def _end_waits_up_to(self, started: Running) -> None:
