@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.core.traits import Traits
 
 
 class Gpu(NamedTuple):
@@ -21,6 +22,7 @@ class Signature(NamedTuple):
     exact: str  # the same command but for seeds, paths, dates and indices: vouches for runtime
     workload: str  # the same but for its length too, or the same tag: vouches for memory and speed
     name: str  # the job's name, where that says anything: a hint, never enough for memory
+    traits: Traits = Traits()  # its files and its folder
 
 
 class Phase(StrEnum):

@@ -71,3 +71,5 @@ class Forecast:
     peak_memory_mib: float | None = None
     power_w: float | None = None  # per GPU, above its idle draw
     slowdown: float | None = None  # beside a job like itself
+    peak_is_sure: bool = False
+    nearest: str = ""  # the sketch of the user's most similar run, where none is the same
