@@ -216,6 +216,7 @@ class Site(NamedTuple):
     age_weight: int = 0  # the points of priority that a job earns by waiting…
     max_age_s: float = 1  # …for this long
     calc_period_s: float = 0  # how old the priorities that it shows may be
+    sleeps: bool = False  # it powers empty nodes down
 
 
 @dataclass(frozen=True, slots=True)
