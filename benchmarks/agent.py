@@ -46,7 +46,7 @@ def peak_mib(pid: int) -> float:
 
 
 def measure(rig: Rig, listener: Listener, folder: Path, sample_s: float, seconds: float) -> bool:
-    (folder / "eaco.toml").write_text(listener.settings(sample_s))
+    (folder / "eaco.toml").write_text(listener.settings(sample_s, folder / "agent"))
     agent = rig.start(AGENT, {"EACO_CONFIG": f"{folder}/eaco.toml"})
     until(lambda: len(listener.samples) > 1, timeout_s=30 + sample_s)
     before_s = cpu_s(agent.pid)

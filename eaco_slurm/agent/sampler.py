@@ -2,17 +2,20 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
+from eaco_slurm.agent.control.node import NodeControl
 from eaco_slurm.agent.gpu.nvml import GpuProcess, Nvml, Reading
 from eaco_slurm.agent.jobs.owners import ProcessOwners
 from eaco_slurm.agent.jobs.processes import ProcessTable
 from eaco_slurm.agent.progress.watchers import Watchers
-from eaco_slurm.api.samples import GpuSample, Sample, Use
+from eaco_slurm.api.samples import Frozen, GpuSample, Sample, Use
 
 
 class Sampler:
-    def __init__(self, files_wait_s: float) -> None:
+    def __init__(self, files_wait_s: float, control: NodeControl | None) -> None:
+        self._control = control
         self._nvml = Nvml()
         self._owners = ProcessOwners()
         self._watchers = Watchers(files_wait_s)
@@ -20,16 +23,27 @@ class Sampler:
     def sample(self) -> Sample:
         time_s, readings = time.time(), self._nvml.read()
         self._owners.update({process.pid for reading in readings for process in reading.processes}, ProcessTable())
-        progress = self._watchers.collect(self._owners.by_job(), self._owners.stopped)
-        return Sample(time_s, tuple(map(self._by_job, readings)), progress)
+        frozen, interrupted = self._pauses()
+        # A process that is frozen by its cgroup does not show as stopped.
+        standing = self._owners.stopped | self._pids_of({job.job for job in frozen or ()})
+        progress = self._watchers.collect(self._owners.by_job(), standing | self._pids_of(interrupted))
+        return Sample(time_s, tuple(self._by_job(reading, standing) for reading in readings), progress, frozen)
 
-    def _by_job(self, reading: Reading) -> GpuSample:
+    def _pauses(self) -> tuple[tuple[Frozen, ...] | None, frozenset[int]]:
+        if not self._control:
+            return None, frozenset()
+        jobs = self._owners.by_job()
+        return self._control.freezer.confirm({job: tuple(member.pid for member in jobs[job]) for job in jobs})
+
+    def _pids_of(self, jobs: Collection[int]) -> set[int]:
+        return {pid for pid, member in self._owners.members.items() if member.job in jobs}
+
+    def _by_job(self, reading: Reading, standing: set[int]) -> GpuSample:
         jobs: dict[int, list[GpuProcess]] = defaultdict(list)
         trouble = reading.gpu.trouble
         for process in reading.processes:
             if member := self._owners.members.get(process.pid):
-                stopped = process.pid in self._owners.stopped
-                jobs[member.job].append(replace(process, util_pct=0.0) if stopped else process)
+                jobs[member.job].append(replace(process, util_pct=0.0) if process.pid in standing else process)
             elif process.pid in self._owners.strangers:
                 trouble = trouble or f"process {process.pid} belongs to no job"
         return replace(reading.gpu, trouble=trouble, uses=tuple(_use(job, jobs[job]) for job in sorted(jobs)))

@@ -1,14 +1,18 @@
-"""Posts samples to the daemon from a thread of its own, and keeps them while the daemon is away."""
+"""Posts samples to the daemon from a thread of its own, and keeps them while it is away, and passes on its orders."""
 
 import json
 import logging
 import threading
+import time
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import msgspec
 
+from eaco_slurm.agent.control.keeper import Orders
 from eaco_slurm.api import client
+from eaco_slurm.api.desired import Reply
 from eaco_slurm.api.samples import Sample
 from eaco_slurm.settings import Daemon
 
@@ -19,11 +23,15 @@ log = logging.getLogger(__name__)
 
 class _Kept(NamedTuple):
     time_s: float
+    added_at: float
     text: str  # as JSON, a fraction of the size of its objects
 
 
 class Sender:
-    def __init__(self, daemon: Daemon, node: str, buffer_s: float) -> None:
+    def __init__(
+        self, daemon: Daemon, node: str, buffer_s: float, obey: Callable[[Orders], None] | None = None
+    ) -> None:
+        self._obey = obey
         self._daemon, self._node, self._buffer_s = daemon, node, buffer_s
         self._kept: deque[_Kept] = deque()
         self._lock = threading.Lock()
@@ -32,12 +40,13 @@ class Sender:
         self._complaint: str | None = None
         self._expired = 0
         self._was_dropping = False
+        self._misunderstanding: str | None = None
         self._thread = threading.Thread(target=self._serve, name="sender", daemon=True)
         self._thread.start()
 
     def add(self, sample: Sample) -> None:
         """Never waits for the daemon. Each sample also prompts one more try, if the last failed."""
-        kept = _Kept(sample.time_s, json.dumps(msgspec.to_builtins(sample)))
+        kept = _Kept(sample.time_s, time.monotonic(), json.dumps(msgspec.to_builtins(sample)))
         with self._lock:
             self._kept.append(kept)
             while self._kept[0].time_s < sample.time_s - self._buffer_s:
@@ -93,11 +102,24 @@ class Sender:
             return False
         with self._lock:
             expired, self._expired = self._expired, 0
+            is_newest = self._kept[-1] is batch[-1]
+        reply = self._understand(answer)
+        if is_newest and reply.desired and self._obey:
+            self._obey(Orders(reply.desired, batch[-1].added_at, time.monotonic()))
         if self._complaint:
             log.info("the daemon takes samples again; %d were too old to keep", expired)
         self._complaint = None
-        dropped = answer.get("dropped", 0)
+        dropped = reply.dropped
         if dropped and not self._was_dropping:
             log.warning("the daemon dropped %d readings that cannot be true; is this node's clock right?", dropped)
         self._was_dropping = bool(dropped)
         return True
+
+    def _understand(self, answer: Any) -> Reply:
+        try:
+            return msgspec.convert(answer, Reply)
+        except msgspec.ValidationError as error:
+            if str(error) != self._misunderstanding:
+                log.error("the daemon's reply is not understood, and is not followed: %s", error)
+            self._misunderstanding = str(error)
+            return Reply()

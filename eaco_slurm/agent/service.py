@@ -4,8 +4,11 @@ import logging
 import os
 import signal
 import socket
+import threading
 import time
+from queue import SimpleQueue
 
+from eaco_slurm.agent.control.node import NodeControl, take_control
 from eaco_slurm.agent.progress.watchers import FILES_WAIT_S
 from eaco_slurm.agent.sampler import Sampler
 from eaco_slurm.agent.sender import Sender
@@ -13,6 +16,7 @@ from eaco_slurm.api.samples import Sample
 from eaco_slurm.settings import Agent, Settings
 
 LAST_POST_WAIT_S = 2
+AFTER_CHANGE_S = 1.0  # the daemon guards a thawed guest only once a sample has reported it
 log = logging.getLogger(__name__)
 
 
@@ -21,20 +25,36 @@ def node_name(agent: Agent) -> str:
 
 
 def run(settings: Settings) -> None:
-    """Sample and report until SIGTERM or SIGINT."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    node, sample_s = node_name(settings.agent), settings.agent.sample_s
-    sampler = Sampler(min(FILES_WAIT_S, sample_s / 2))
-    sender = Sender(settings.daemon, node, settings.agent.buffer_s)
-    log.info("reporting %s to %s:%d every %g s", node, settings.daemon.host, settings.daemon.port, sample_s)
-    try:
-        _sample_forever(sampler, sender, sample_s)
-    except KeyboardInterrupt:
-        sender.close(LAST_POST_WAIT_S)
+    """Sample, report and act until a signal ends it. The main thread only waits, so that a hung NVML cannot hold it."""
+    endings: SimpleQueue[Exception | None] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: endings.put(None))
+    control = take_control(settings.agent)
+    obey = control.give if control else None
+    sender = Sender(settings.daemon, node_name(settings.agent), settings.agent.buffer_s, obey)
+
+    def sample() -> None:
+        try:
+            _sample_forever(settings, control, sender)
+        except Exception as error:
+            endings.put(error)
+
+    threading.Thread(target=sample, name="sampler", daemon=True).start()
+    error = endings.get()
+    if control:
+        control.close()
+    sender.close(LAST_POST_WAIT_S)
+    if error:
+        raise error
 
 
-def _sample_forever(sampler: Sampler, sender: Sender, sample_s: float) -> None:
+def _sample_forever(settings: Settings, control: NodeControl | None, sender: Sender) -> None:
+    daemon, sample_s = settings.daemon, settings.agent.sample_s
+    sampler = Sampler(min(FILES_WAIT_S, sample_s / 2), control)
+    log.info("reporting %s to %s:%d every %g s", node_name(settings.agent), daemon.host, daemon.port, sample_s)
     troubles: dict[str, str | None] = {}
+    changed = control.freezer.changed if control else threading.Event()
     due_s = time.monotonic()
     while True:
         sample = sampler.sample()
@@ -44,7 +64,10 @@ def _sample_forever(sampler: Sampler, sender: Sender, sample_s: float) -> None:
         due_s += sample_s
         if due_s <= now_s:  # a missed sample is not made up
             due_s = now_s + sample_s
-        time.sleep(due_s - now_s)
+        if changed.wait(due_s - now_s):
+            due_s = min(due_s, time.monotonic() + AFTER_CHANGE_S)
+            time.sleep(max(0, due_s - time.monotonic()))
+            changed.clear()
 
 
 def _log_changes(sample: Sample, troubles: dict[str, str | None]) -> None:

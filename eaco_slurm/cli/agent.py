@@ -10,9 +10,9 @@ from eaco_slurm.agent import service
 
 @click.command()
 def agent() -> None:
-    """Measure this node's GPUs and jobs, and report to the daemon.
+    """Measure this node's GPUs and jobs, report to the daemon, and pause jobs and set clocks for it.
 
-    Run it as root on every GPU node. It logs to stderr and stops on SIGTERM.
+    Run it as root on every GPU node. It logs to stderr. On SIGTERM it undoes its changes and stops.
     """
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     service.run(settings.load())

@@ -1,9 +1,10 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.agent.rig import MUNGED, Listener, munged
+from tests.agent.rig import MUNGED, Listener, Node, munged
 from tests.emulator.fixtures import emulator, emulator_prefix
 
 __all__ = ["emulator", "emulator_prefix"]
@@ -21,3 +22,10 @@ def own_munged():
 def listener(own_munged):
     with Listener(own_munged) as server:
         yield server
+
+
+@pytest.fixture
+def node(emulator, listener, tmp_path):
+    if os.geteuid():
+        pytest.skip("only root's processes pass for slurmstepd")
+    return Node(emulator, listener, tmp_path)

@@ -17,7 +17,8 @@ from eaco_slurm.settings import Daemon
 from tests.emulator.rig import until
 
 MUNGED = shutil.which("munged", path=f"{os.environ['PATH']}:/usr/sbin")
-AGENT = [sys.executable, "-c", "from eaco_slurm.cli.main import main; main()", "agent"]
+EACO = [sys.executable, "-c", "from eaco_slurm.cli.main import main; main()"]
+AGENT = [*EACO, "agent"]
 
 
 @contextmanager
@@ -44,6 +45,7 @@ class Listener(ThreadingHTTPServer):
         self.status, self.awake = 200, threading.Event()
         self.sizes, self.answered, self.nodes, self.samples = [], [], set(), []
         self.dropped = 0
+        self.desired = None
         self.awake.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -52,15 +54,16 @@ class Listener(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def settings(self, sample_s):
+    def settings(self, sample_s, state_dir):
         daemon = f'host = "127.0.0.1"\nport = {self.server_port}\nmunge_socket = "{self.daemon.munge_socket}"'
-        return f"[daemon]\n{daemon}\n[agent]\nsample_s = {sample_s}\n"
+        return f"[daemon]\n{daemon}\n[agent]\nsample_s = {sample_s}\nstate_dir = '{state_dir}'\n"
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, server = self.rfile.read(int(self.headers["Content-Length"])), self.server
         munge.verify(self.headers["Authorization"].split()[1], "POST", "/v1/samples", body, server.daemon.munge_socket)
+        desired = server.desired
         server.sizes.append(len(body))
         server.awake.wait()
         status = server.status
@@ -71,7 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
         server.answered.append(status)
         self.send_response_only(status)
         self.end_headers()
-        self.wfile.write(json.dumps({"dropped": server.dropped} if status == 200 else {"error": "no"}).encode())
+        reply = {"dropped": server.dropped}
+        if desired is not None:
+            reply["desired"] = msgspec.to_builtins(desired)
+        self.wfile.write(json.dumps(reply if status == 200 else {"error": "no"}).encode())
 
 
 def step(emulator, name, script, variables=None):
@@ -83,3 +89,36 @@ def step(emulator, name, script, variables=None):
     process.stdin.write(f"{script}\nexit\n".encode())
     process.stdin.flush()
     return process
+
+
+class Node:
+    """An emulated node with a real agent, whose daemon is `listener`."""
+
+    def __init__(self, emulator, listener, folder):
+        self.emulator, self.listener, self.folder = emulator, listener, folder
+        self.state_dir = folder / "state"
+        self.variables = {"EACO_CONFIG": f"{folder}/eaco.toml"}
+        self.agent = None
+
+    def start_agent(self, sample_s=0.1, command=AGENT):
+        (self.folder / "eaco.toml").write_text(self.listener.settings(sample_s, self.state_dir))
+        count = len(self.listener.samples)
+        self.agent = self.emulator.start(command, self.variables, stderr=subprocess.PIPE, text=True)
+        until(lambda: len(self.listener.samples) > count)
+
+    def kill_agent(self):
+        self.agent.kill()
+        self.agent.wait()
+
+    def next_sample(self):
+        """One that was taken after the agent had the reply that is set now."""
+        count = len(self.listener.samples)
+        until(lambda: len(self.listener.samples) > count + 2)
+        return self.listener.samples[-1]
+
+    def run(self, *command):
+        environment = self.emulator.environment | self.variables
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    def records(self):
+        return sorted(path.stem.partition("-")[0] for path in self.state_dir.glob("*-*.json"))

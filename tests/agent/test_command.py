@@ -19,7 +19,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's processes
 
 @pytest.fixture
 def agent(emulator, listener, tmp_path):
-    (tmp_path / "eaco.toml").write_text(listener.settings(sample_s=0.1))
+    (tmp_path / "eaco.toml").write_text(listener.settings(0.1, tmp_path / "state"))
     variables = {"EACO_CONFIG": f"{tmp_path}/eaco.toml", "SLURMD_NODENAME": "node7"}
     process = emulator.start(AGENT, variables, stderr=subprocess.PIPE, text=True)
     until(lambda: listener.samples)
@@ -77,7 +77,7 @@ def test_a_process_of_no_job_whatever_its_environment_says(emulator, listener, a
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="this host has NVML")
 def test_no_nvml_is_one_line(tmp_path):
-    (tmp_path / "eaco.toml").touch()
+    (tmp_path / "eaco.toml").write_text(f"[agent]\nstate_dir = '{tmp_path}/state'")
     result = subprocess.run(AGENT, env={"EACO_CONFIG": f"{tmp_path}/eaco.toml"}, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.splitlines() == [

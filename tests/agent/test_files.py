@@ -113,7 +113,7 @@ def test_speed_from_either_stream(start, look, write, stream):
     write(stream, drawing(0) + drawing(10))
     assert look(job) == ()
     write(stream, drawing(60))
-    assert look(job) == (Progress(7, speed=5),)
+    assert look(job) == (Progress(7, speed=5, speed_from="log"),)
     assert look(job) == ()
 
 
@@ -124,7 +124,7 @@ def test_earlier_lines_choose_the_counter_but_give_no_speed(start, look, write):
     for step in (60, 70, 80):
         write("log", f"iter {step}: loss 2.5\n")
         answers.append(look(job))
-    assert answers == [(), (), (), (Progress(7, speed=1),)]
+    assert answers == [(), (), (), (Progress(7, speed=1, speed_from="log"),)]
 
 
 def test_a_stream_that_is_no_file_is_sought_among_kin(start, look, write):
@@ -141,7 +141,7 @@ def test_no_speed_spans_a_pause(start, look, write):
     for step, paused in ((0, False), (10, False), (20, True), (21, False), (71, False)):
         write("log", drawing(step))
         answers += look(job, paused=paused)
-    assert answers == [Progress(7, speed=5)]
+    assert answers == [Progress(7, speed=5, speed_from="log")]
 
 
 def test_the_progress_file_wins_over_the_log(start, look, write):
@@ -151,7 +151,7 @@ def test_the_progress_file_wins_over_the_log(start, look, write):
         write("log", drawing(step * 9))
         write("progress", f"step {step}\n")
         answer = look(job)
-    assert answer == (Progress(7, speed=2),)
+    assert answer == (Progress(7, speed=2, speed_from="progress file"),)
     checkpoint_s = write("progress", "checkpoint\n")
     assert look(job) == look(job) == (Progress(7, checkpoint_s=checkpoint_s),)
 

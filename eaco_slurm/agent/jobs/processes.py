@@ -2,6 +2,9 @@
 
 import os
 import re
+import signal
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +17,13 @@ _JOB_CGROUP = re.compile(
     rb"^\d+:[^:\n]*:/(?:slurm[^/\n]*/uid_\d+|system\.slice/(?:[^/\n]+_)?slurmstepd\.scope)/job_(\d+)(?:/|$)",
     re.MULTILINE,
 )
+# What Slurm freezes of a step, by the version of cgroups. It keeps slurmstepd outside.
+_STEP_CGROUPS = {
+    1: re.compile(rb"^\d+:freezer:(/slurm[^/\n]*/uid_\d+/job_\d+/step_\w+)(?:/|$)", re.MULTILINE),
+    2: re.compile(rb"^0::(/system\.slice/(?:[^/\n]+_)?slurmstepd\.scope/\w+/step_\w+/user)(?:/|$)", re.MULTILINE),
+}
+_PENDING = re.compile(rb"\nShdPnd:\t([0-9a-f]+)")
+_STARTED_FIELD = 19  # of `stat`, counted from the state
 _STEP_TITLE = re.compile(rb"slurmstepd: \[(\d+)\.(\w+)[^]\0]*\][\0 ]*")
 
 
@@ -41,6 +51,25 @@ class Member:
     job: int
     user: User
     kin: tuple[int, ...]  # where to look for its log: itself, its user's ancestors, then the batch script
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    started: int  # in clock ticks since the boot
+    stopped: bool
+    stop_pending: bool
+    blocked: bool  # within the kernel, as on a file system or in vfork
+
+    @property
+    def is_halted(self) -> bool:
+        """Whether it will run none of its own code until it is continued."""
+        return self.stopped or (self.blocked and self.stop_pending)
+
+
+@dataclass(frozen=True, slots=True)
+class StepCgroup:
+    version: int
+    path: str
 
 
 class Gone(Exception):
@@ -80,6 +109,44 @@ class ProcessTable:
             kin.append(self._batch_scripts[job])
         return Member(pid, job, line[0].user, tuple(kin))
 
+    def activity(self, pid: int) -> Activity | None:
+        fields = self._read(pid, "stat").rpartition(b") ")[2].split()
+        pending = _PENDING.search(self._read(pid, "status"))
+        if not (fields and pending) or fields[0] in b"ZX":
+            return None
+        stop_pending = bool(int(pending[1], 16) >> (signal.SIGSTOP - 1) & 1)
+        return Activity(int(fields[_STARTED_FIELD]), fields[0] in b"Tt", stop_pending, blocked=fields[0] == b"D")
+
+    def whole_job(self, job: int, known: Collection[int]) -> dict[int, StepCgroup | None]:
+        """Every process of a job but its slurmstepds, parents first, each with the cgroup by which it can be frozen.
+
+        `known` are processes of the job that may have lost their parents.
+        """
+        children: dict[int, list[Status]] = defaultdict(list)
+        living = {status.pid for status in self._everyone}
+        for status in self._everyone:
+            children[status.parent if status.parent in living else 0].append(status)
+        found: dict[int, StepCgroup | None] = {}
+        with_slurmstepd: set[StepCgroup | None] = set()
+        queue: list[tuple[Status, int | None]] = [(status, None) for status in children[0]]
+        for status, owner in queue:
+            cgroups, step = self._read(status.pid, "cgroup"), self._step(status)
+            if named := _JOB_CGROUP.search(cgroups):
+                owner = int(named[1])
+            elif owner is None and step:
+                owner = step[0]
+            elif status.pid in known:
+                owner = job
+            if status.name == b"slurmstepd" and status.user.uid == 0:
+                with_slurmstepd.add(_step_cgroup(cgroups))
+            elif owner == job:
+                found[status.pid] = _step_cgroup(cgroups)
+            if status.pid != os.getpid():  # an agent that was started from within a job must stay awake to thaw it
+                queue += [(child, owner) for child in children[status.pid]]
+        found.pop(os.getpid(), None)
+        spared = with_slurmstepd | {_step_cgroup(self._read(os.getpid(), "cgroup"))}
+        return {pid: None if cgroup in spared else cgroup for pid, cgroup in found.items()}
+
     def _lineage(self, pid: int) -> list[Status]:
         line: list[Status] = []
         while not line or (pid > 1 and all(status.pid != pid for status in line)):
@@ -97,9 +164,13 @@ class ProcessTable:
         return (int(title[1]), title[2]) if title else None
 
     @cached_property
-    def _batch_scripts(self) -> dict[int, int]:
+    def _everyone(self) -> list[Status]:
         pids = [int(entry.name) for entry in os.scandir(self._root) if entry.name.isdigit()]
-        everyone = [status for pid in sorted(pids, reverse=True) if (status := self.status(pid))]
+        return [status for pid in sorted(pids, reverse=True) if (status := self.status(pid))]
+
+    @cached_property
+    def _batch_scripts(self) -> dict[int, int]:
+        everyone = self._everyone
         jobs = {status.pid: step[0] for status in everyone if (step := self._step(status)) and step[1] == b"batch"}
         return {jobs[status.parent]: status.pid for status in everyone if status.parent in jobs}
 
@@ -109,3 +180,10 @@ class ProcessTable:
                 return file.read()
         except OSError:
             return b""
+
+
+def _step_cgroup(cgroups: bytes) -> StepCgroup | None:
+    for version, pattern in _STEP_CGROUPS.items():
+        if found := pattern.search(cgroups):
+            return StepCgroup(version, os.fsdecode(found[1]))
+    return None

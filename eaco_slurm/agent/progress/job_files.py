@@ -36,8 +36,9 @@ class JobFiles:
             self._progress_file.meter.forget()
             self._logs.meter.forget()
         told, logged = self._progress_file.meter.take(), self._logs.meter.take()
-        speed = told if self._progress_file.meter.has_steps else logged
-        return Progress(self._job, speed, self._progress_file.checkpoint_s, out_of_memory)
+        speed, source = (told, "progress file") if self._progress_file.meter.has_steps else (logged, "log")
+        speed_from = None if speed is None else source
+        return Progress(self._job, speed, self._progress_file.checkpoint_s, out_of_memory, speed_from)
 
     def close(self) -> None:
         self._logs.close()

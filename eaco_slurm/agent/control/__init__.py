@@ -1,0 +1,1 @@
+"""What the agent changes on its node, and how each change is undone."""

@@ -1,0 +1,123 @@
+"""Keeps frozen the jobs that the desired state names, each until its expiry."""
+
+import logging
+import math
+import threading
+import time
+from typing import NamedTuple
+
+from eaco_slurm.agent.control import cgroups
+from eaco_slurm.agent.control.frozen_job import KIND, FrozenJob, Hold
+from eaco_slurm.agent.control.journal import Journal
+from eaco_slurm.agent.control.keeper import RETRY_S, Orders, Pids
+from eaco_slurm.api.samples import Frozen
+
+log = logging.getLogger(__name__)
+
+
+class Pauses(NamedTuple):
+    frozen: tuple[Frozen, ...]
+    interrupted: frozenset[int]  # the jobs that were frozen at any time since the last sample
+
+
+class Freezer:
+    def __init__(self, journal: Journal, proc: str = "/proc", cgroup_root: str = cgroups.ROOT) -> None:
+        self._journal, self._proc, self._cgroup_root = journal, proc, cgroup_root
+        self.changed = threading.Event()  # set when a job has been frozen or thawed
+        self._lock = threading.Lock()
+        self._jobs: dict[int, FrozenJob] = {}
+        self._on_gpus: Pids = {}
+        self._interrupted: set[int] = set()
+        self._was_answered = False
+        self._complaints: dict[int, str] = {}
+
+    def obey(self, orders: Orders) -> None:
+        wanted = {freeze.job: orders.received_at + freeze.for_s for freeze in orders.desired.freezes}
+        if not (wanted or self._jobs):
+            return
+        with self._lock, self._journal.turn(KIND):
+            self._forget_released()
+            if self._journal.released_since(orders.sampled_at):
+                return
+            self._was_answered = True
+            self._complaints = {job: text for job, text in self._complaints.items() if job in wanted}
+            for job in self._jobs.keys() - wanted.keys():
+                self._thaw(job)
+            for job, until in wanted.items():
+                if job in self._jobs or until > time.monotonic():
+                    self._hold(job, until)
+
+    def expire(self) -> float:
+        if not self._jobs:
+            return math.inf
+        with self._lock, self._journal.turn(KIND):
+            self._forget_released()
+            for job, frozen in list(self._jobs.items()):
+                if not frozen.hold.until > time.monotonic():
+                    self._thaw(job)
+            return min((frozen.hold.until for frozen in self._jobs.values()), default=math.inf)
+
+    def restore(self) -> None:
+        with self._lock, self._journal.turn(KIND):
+            self._forget_released()
+            for job in list(self._jobs):
+                self._thaw(job)
+
+    def confirm(self, on_gpus: Pids) -> Pauses:
+        """For a sample. A job that has woken is frozen again only while the daemon answers.
+
+        Slurm ends a job with CONT and TERM. With no daemon to call the freeze off, the job still has its time to save.
+        """
+        with self._lock:
+            self._on_gpus = on_gpus
+            if self._jobs:
+                with self._journal.turn(KIND):
+                    self._check_all()
+            self._was_answered = False
+            interrupted, self._interrupted = self._interrupted, set(self._jobs)
+            standing = (Frozen(job, frozen.wakes) for job, frozen in sorted(self._jobs.items()) if frozen.is_confirmed)
+            return Pauses(tuple(standing), frozenset(interrupted))
+
+    def _check_all(self) -> None:
+        self._forget_released()
+        for job, frozen in list(self._jobs.items()):
+            frozen.check(self._on_gpus.get(job, ()))
+            if not frozen.is_confirmed and self._was_answered and frozen.hold.until > time.monotonic():
+                self._hold(job, frozen.hold.until)
+
+    def _hold(self, job: int, until: float) -> None:
+        if job not in self._jobs:
+            self._jobs[job] = FrozenJob(Hold(job, until), self._journal, self._proc, self._cgroup_root)
+            if job not in self._complaints:
+                log.info("job %d: freezing it", job)
+                self.changed.set()
+        frozen = self._jobs[job]
+        frozen.hold.until = until
+        self._interrupted.add(job)
+        try:
+            frozen.save()
+            if not frozen.is_confirmed:
+                frozen.freeze(self._on_gpus.get(job, ()))
+        except OSError as error:
+            if self._complaints.get(job) != str(error):
+                log.error("job %d: cannot freeze it: %s", job, error)
+            self._complaints[job] = str(error)
+            self._thaw(job)
+
+    def _thaw(self, job: int) -> None:
+        frozen = self._jobs[job]
+        try:
+            frozen.thaw()
+        except PermissionError as error:
+            if frozen.is_confirmed:  # else there was no right to freeze it either
+                log.error("job %d: cannot thaw it: %s", job, error)
+                frozen.hold.until = time.monotonic() + RETRY_S
+                return
+            self._journal.remove(frozen.name)
+        del self._jobs[job]
+        if job not in self._complaints:
+            log.info("job %d: thawed", job)
+            self.changed.set()
+
+    def _forget_released(self) -> None:
+        self._jobs = {job: frozen for job, frozen in self._jobs.items() if not self._journal.was_undone(frozen.name)}

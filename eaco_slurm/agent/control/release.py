@@ -1,0 +1,60 @@
+"""Undoes what the journal records. It needs no agent, no daemon and no Slurm."""
+
+import time
+from collections.abc import Callable
+
+from eaco_slurm.agent.control import frozen_job
+from eaco_slurm.agent.control.journal import Journal
+from eaco_slurm.agent.jobs.processes import ProcessTable
+from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Agent
+
+Results = list[tuple[str, str | EacoError]]  # what was changed, and what became of it
+_IsDue = Callable[[tuple[int, ...], float], bool]  # of a change's jobs and its expiry
+
+
+def release_all(agent: Agent) -> Results:
+    """A living agent then follows no reply to an earlier sample."""
+    journal = Journal(agent.state_dir)
+    try:
+        journal.note_release()
+    except FileNotFoundError:
+        return []
+    except OSError:
+        pass  # a full disk must not keep a job frozen
+    return _release(journal, lambda jobs, until: True)
+
+
+def release_expired(agent: Agent) -> Results:
+    return _release(Journal(agent.state_dir), lambda jobs, until: until <= time.monotonic())
+
+
+def release_job(agent: Agent, job: int) -> Results:
+    """For the node's epilog: what was done for `job`, and whatever has expired. A cap's power limits stay."""
+    return _release(Journal(agent.state_dir), lambda jobs, until: job in jobs or until <= time.monotonic())
+
+
+def _release(journal: Journal, is_due: _IsDue) -> Results:
+    try:
+        return _thaw_jobs(journal, is_due)
+    except OSError as error:
+        return [("this node", EacoError(f"cannot read {journal.folder}: {error.strerror}"))]
+
+
+def _thaw_jobs(journal: Journal, is_due: _IsDue) -> Results:
+    results: Results = []
+    for job in journal.subjects(frozen_job.KIND):
+        name = f"{frozen_job.KIND}-{job}"
+        with journal.turn(frozen_job.KIND) as has_turn:
+            hold = journal.read(name, frozen_job.Hold)
+            if hold and not is_due((hold.job,), hold.until):
+                continue
+            try:
+                if hold:
+                    hold.thaw(ProcessTable())
+                    results.append((f"job {job}", "thawed"))
+                if has_turn:  # else an agent hangs in the middle of a change, and may yet make it
+                    journal.remove(name)
+            except OSError as error:
+                results.append((f"job {job}", EacoError(f"cannot thaw it: {error.strerror}")))
+    return results
