@@ -8,8 +8,8 @@ import click
 from eaco_slurm.errors import EacoError
 
 COMMANDS = (
-    *("agent", "configure", "daemon", "doctor", "explain", "history", "hook", "pause", "profile", "release", "report"),
-    *("resume", "simulate", "status"),
+    *("agent", "cap", "configure", "daemon", "doctor", "explain", "history", "hook", "pause", "profile", "release"),
+    *("report", "resume", "simulate", "status"),
 )
 
 
@@ -33,7 +33,7 @@ class Eaco(click.Group):
 @click.group(cls=Eaco, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="eaco-slurm")
 def main() -> None:
-    """Save energy by letting training jobs share GPUs.
+    """Save energy by letting training jobs share GPUs, and by lowering their clocks.
 
     Submit jobs with eaco-sbatch. Settings come from $EACO_CONFIG, else /etc/eaco/eaco.toml.
     """

@@ -8,6 +8,6 @@ from eaco_slurm.api import client
 
 @click.command()
 def pause() -> None:
-    """Stop new sharing. Jobs that already share are still guarded."""
+    """Stop new sharing, and free all clocks. Jobs that already share are still guarded, and a cap still holds."""
     client.call(settings.load().daemon, "/v1/pause", {})
-    click.echo("Sharing is paused: new jobs run as submitted.")
+    click.echo("Sharing is paused: new jobs run as submitted, and no clock is lowered.")

@@ -14,7 +14,7 @@ from eaco_slurm.report.watch import watch
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--watch", "watching", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 def status(as_json: bool, watching: bool) -> None:
-    """Show each GPU, its power, its jobs and their slack. Only an admin sees whose the other jobs are.
+    """Show each GPU, its power, its clock, its jobs and their slack. Only an admin sees whose the other jobs are.
 
     Slack is the time that a job can still lose and keep its budget.
 

@@ -1,30 +1,34 @@
 """One cycle of the daemon: poll, ingest, snapshot, decide, execute, store."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from eaco_slurm.api.desired import Reply
-from eaco_slurm.api.samples import Batch
+from eaco_slurm.api.samples import Batch, Sample
 from eaco_slurm.core.actions import Action
 from eaco_slurm.core.model import Snapshot
 from eaco_slurm.core.policy import Policy
+from eaco_slurm.daemon.cap import in_force
 from eaco_slurm.daemon.decisions import DecisionLog, grounds
+from eaco_slurm.daemon.health import health_of
 from eaco_slurm.daemon.ingest.energy import EnergyMeter
 from eaco_slurm.daemon.ingest.job_records import JobRecords, horizon_s
 from eaco_slurm.daemon.ingest.lookups import Lookups
 from eaco_slurm.daemon.ingest.samples import SampleBuffer
 from eaco_slurm.daemon.ingest.signatures import Signatures
 from eaco_slurm.daemon.ingest.storing import Ledgers
+from eaco_slurm.daemon.node_orders import NodeOrders
 from eaco_slurm.daemon.observer import Observer
-from eaco_slurm.daemon.orders import Orders
 from eaco_slurm.daemon.scheduler import Scheduler, timing_of
 from eaco_slurm.daemon.view import View
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.journal import Journal
+from eaco_slurm.history.tables import CapRow
 from eaco_slurm.settings import Settings
 from eaco_slurm.slurm.gateway import Slurm, SlurmState
 from eaco_slurm.slurm.read.cluster import OLDEST_SLURM, Config
@@ -48,11 +52,12 @@ class Cycle:
     ) -> None:
         """`background` asks accounting, which may hang, outside the cycle."""
         self.settings, self.database = settings, database
-        self.policy, self.policy_lock = Policy(settings.policy, timing_of(settings)), threading.Lock()
+        self.policy, self.policy_lock = Policy(settings.policy, timing_of(settings), settings.clocks), threading.Lock()
         self.samples, self.journal = SampleBuffer(horizon_s(settings)), Journal(database)
         self.paused = queries.switch(database, PAUSED)
+        self.last_cap = queries.last_cap(database)
         self.view: View | None = None  # of the last cycle
-        self.orders = Orders()  # likewise
+        self.orders = NodeOrders()  # likewise
         self.why_observing = "the daemon runs with --observe" if observe else ""
         for lesson in queries.lessons(database):
             self.policy.learn(lesson)
@@ -64,7 +69,7 @@ class Cycle:
         self._decisions = DecisionLog(self.journal, clock)
         self._scheduler = Scheduler(settings, slurm, self._decide, self._decisions.add)
         self._observer = Observer(self._decide, settings.daemon.lease_s)
-        self._ledgers = Ledgers(settings, self.policy, self.records, self.meter, self.journal)
+        self.ledgers = Ledgers(settings, self.policy, self.records, self.meter, self.journal)
         self._signatures = Signatures(slurm, background, self.records, self.journal)
         self._next_store_at = 0.0
 
@@ -75,6 +80,18 @@ class Cycle:
         if self.paused:
             return "an admin has paused sharing"
         return "the daemon cannot write its history" if self.journal.trouble else ""
+
+    @property
+    def why_not_tuning(self) -> str:
+        """Whatever stops new sharing also frees the clocks. Only observing keeps a cap from holding."""
+        if not self.settings.clocks.enabled:
+            return "clocks.enabled is false"
+        return "an admin has paused EaCO" if self.paused and not self.why_observing else self.why_not_placing
+
+    @property
+    def cap(self) -> CapRow | None:
+        """The one that is in force."""
+        return None if self.why_observing else in_force(self.last_cap, self._clock())
 
     @property
     def dropped_readings(self) -> int:
@@ -91,11 +108,16 @@ class Cycle:
             self._scheduler.see(state, self._signatures.of_plain_jobs())
             holders, stale_s = self._scheduler.snapshots.holders, self.settings.daemon.stale_s
             view = View(state, holders, fresh, self.records.by_raw_id, stale_s)
+            cap = self.cap
             observed = Observed(
-                view.health(self.meter.gpus.values()), self.records.out_of_memory(), self.why_not_placing
+                health_of(view, self.meter.gpus.values()),
+                self.records.out_of_memory(),
+                self.why_not_placing,
+                cap_w=cap.cap_w if cap else None,
+                why_not_tuning=self.why_not_tuning,
             )
             actions = self._only_observe(view, observed) if self.why_observing else self._act(view, observed)
-            self.view, self.orders = view, Orders(fresh.keys(), self._scheduler.freezes.by_node())
+            self.view, self.orders = view, self._orders(view, fresh, cap)
         finally:
             if self._clock() >= self._next_store_at + (MAX_UNSTORED_S if hasty else 0):
                 self.store()
@@ -108,12 +130,12 @@ class Cycle:
         # A guest that has thawed may have to pause again at once, and the next reply is a whole sample away.
         if was_frozen - self.samples.frozen_on(batch.node):
             await_cycle()
-        return Reply(dropped, self.orders.desired(batch.node, self._clock()))
+        return Reply(dropped, self.orders.desired(batch.node, self._clock(), is_capped=self.cap is not None))
 
     def store(self) -> None:
         started_at = self._clock()
         with self.policy_lock:
-            self._ledgers.store(started_at)
+            self.ledgers.store(started_at)
         self.journal.flush()
         rest_s = min(STORE_DUTY * (self._clock() - started_at), MAX_UNSTORED_S)
         self._next_store_at = started_at if self.journal.trouble else started_at + rest_s
@@ -131,17 +153,27 @@ class Cycle:
 
     def _ingest(self, state: SlurmState) -> None:
         ended = self.records.update(state)
-        samples = self._ledgers.admit(self.samples.take(state.now_s), state)
+        samples = self.ledgers.admit(self.samples.take(state.now_s), state)
         self._signatures.update(state)
         with self.policy_lock:
-            self._ledgers.digest(samples)
-            self._ledgers.close(ended)
+            self.ledgers.digest(samples)
+            self.ledgers.close(ended)
         self.meter.forget_hours(state.now_s - horizon_s(self.settings))
         self._decisions.keep_only({job.raw_id for job in state.jobs})
 
     def _decide(self, snapshot: Snapshot) -> list[Action]:
         with self.policy_lock:
             return self.policy.decide(snapshot)
+
+    def _orders(self, view: View, fresh: Mapping[str, Sample], cap: CapRow | None) -> NodeOrders:
+        if self.why_observing:
+            return NodeOrders(fresh)
+        with self.policy_lock:
+            gpus = self.policy.orders()
+        now_s, clocks = view.state.now_s, self.settings.clocks
+        limits_until = min(now_s + clocks.cap_expiry_s, cap.until_s or math.inf) if cap else 0
+        freezes = self._scheduler.freezes.by_node()
+        return NodeOrders(fresh, view.holders, freezes, gpus, now_s + clocks.lock_s, limits_until)
 
     def _act(self, view: View, observed: Observed) -> list[Action]:
         actions = self._scheduler.act(view.state, observed)

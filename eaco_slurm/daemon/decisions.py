@@ -29,6 +29,8 @@ _WORDS: dict[type[Action], tuple[str, str]] = {
     actions.Stay: ("stay", "keep"),
     actions.Restart: ("restart", "restart"),
     actions.HandBack: ("unpin", "unpin"),
+    actions.SetClock: ("clock", ""),
+    actions.LimitPower: ("cap", ""),
     actions.Wait: ("wait", ""),
     actions.Queue: ("queue", ""),
     actions.Leave: ("leave", ""),
@@ -81,6 +83,10 @@ def grounds(action: Action) -> dict[str, object]:
             "refused": _describe(action.refused),
             "forecast": action.forecast and asdict(action.forecast),
         }
+    if isinstance(action, actions.SetClock):
+        return {"clock_mhz": action.clock_mhz}
+    if isinstance(action, actions.LimitPower):
+        return {"limit_w": action.limit_w}
     if isinstance(action, actions.Queue):
         return {"refused": _describe(action.refused)}
     return {"refused": []} if isinstance(action, actions.Wait) else {}

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from eaco_slurm.api.samples import Sample
-from eaco_slurm.history.tables import JobRow
 from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.job import QueuedJob
+
+if TYPE_CHECKING:
+    from eaco_slurm.history.tables import JobRow  # loads SQLAlchemy, which the simulator does without
 
 # One sample fetches the order and the next confirms it. After this many, the job is paused by signals.
 PATIENCE_SAMPLES = 4
@@ -31,7 +34,7 @@ class Freezes:
         self._unfreezable: set[int] = set()
         self._fresh: Mapping[str, Sample] = {}
 
-    def update(self, fresh: Mapping[str, Sample], rows: Mapping[int, JobRow], now_s: float) -> None:
+    def update(self, fresh: Mapping[str, Sample], rows: Mapping[int, "JobRow"], now_s: float) -> None:
         """`fresh` is the last sample of each node that has a recent one, and `rows` are the jobs by raw id."""
         self._fresh = fresh
         self.confirmed = dict(_confirmed(fresh, rows))
@@ -83,7 +86,7 @@ class Freezes:
         order.heard_at = heard_at
 
 
-def _confirmed(fresh: Mapping[str, Sample], rows: Mapping[int, JobRow]) -> Iterator[tuple[str, int]]:
+def _confirmed(fresh: Mapping[str, Sample], rows: Mapping[int, "JobRow"]) -> Iterator[tuple[str, int]]:
     reports: dict[int, dict[str, int]] = defaultdict(dict)
     for node, sample in fresh.items():
         for frozen in sample.frozen or ():

@@ -32,6 +32,8 @@ def serve(settings: Settings, observe: bool) -> None:
     daemon = settings.daemon
     if min(daemon.lease_s, daemon.pin_s) < 3 * daemon.poll_s:
         raise EacoError("daemon.lease_s and daemon.pin_s must each be at least three times daemon.poll_s")
+    if settings.clocks.enabled and settings.clocks.lock_s <= daemon.poll_s:
+        raise EacoError("clocks.lock_s must be longer than daemon.poll_s, or each lock ends before it is renewed")
     gc.set_threshold(50_000)  # else a large cluster's cycle spends a fifth of its time collecting nothing
     native.enable()
     with closing(Database(daemon.database)) as database:

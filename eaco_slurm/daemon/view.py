@@ -1,13 +1,12 @@
 """The cluster as one cycle saw it: Slurm's word and the agents'. It never changes, so the routes can read it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from eaco_slurm.api.samples import GpuSample, Sample
 from eaco_slurm.core.model import Gpu
-from eaco_slurm.history.tables import GpuRow, JobRow
+from eaco_slurm.history.tables import JobRow
 from eaco_slurm.slurm.gateway import SlurmState
-from eaco_slurm.slurm.nodes import Health
 from eaco_slurm.slurm.snapshot import Holder
 
 INTRUDER = "a job that Slurm did not put there uses it"
@@ -29,9 +28,10 @@ class View:
             for gpu in holder.running.gpus:
                 self.residents[gpu].append(holder)
         self._readings: dict[Gpu, GpuSample] = {}
-        self._troubles: dict[Gpu, str] = {}
-        for name, sample in latest.items():
-            for reading in sample.gpus if state.now_s - sample.time_s <= stale_s else ():
+        self._troubles: dict[tuple[str, int], str] = {}
+        self._fresh = {name: sample for name, sample in latest.items() if state.now_s - sample.time_s <= stale_s}
+        for name, sample in self._fresh.items():
+            for reading in sample.gpus:
                 gpu = Gpu(name, reading.slot)
                 self._readings[gpu] = reading
                 if trouble := reading.trouble or self._intruder(gpu, reading, sample.time_s, rows):
@@ -41,23 +41,12 @@ class View:
         """The GPU's latest sample, if that is fresh."""
         return self._readings.get(gpu)
 
-    def trouble(self, gpu: Gpu) -> str | None:
+    def readings_on(self, node: str) -> Sequence[GpuSample]:
+        return self._fresh[node].gpus if node in self._fresh else ()
+
+    def trouble(self, gpu: tuple[str, int]) -> str | None:
         """Why no job should be placed on the GPU."""
         return self._troubles.get(gpu)
-
-    def health(self, gpu_rows: Iterable[GpuRow]) -> dict[str, Health]:
-        # A slot's GPU is the one that was last heard of there, so one that was replaced counts no longer.
-        rows = {(row.node, row.slot): row for row in sorted(gpu_rows, key=lambda row: row.time_s)}
-        health = {}
-        for name, node in self.state.nodes.items():
-            slots = range(node.gpu_count)
-            sizes_mib = (row.memory_mib for slot in slots if (row := rows.get((name, slot))) and row.memory_mib)
-            health[name] = Health(
-                memory_mib=min(sizes_mib, default=None),
-                fresh=frozenset(slot for slot in slots if (name, slot) in self._readings),
-                troubled=frozenset(slot for slot in slots if (name, slot) in self._troubles),
-            )
-        return health
 
     def _intruder(self, gpu: Gpu, reading: GpuSample, sampled_at: float, rows: Mapping[int, JobRow]) -> str | None:
         expected = {holder.job.raw_id for holder in self.residents.get(gpu, ())}

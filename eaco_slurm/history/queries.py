@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 from sqlalchemy import ColumnElement, and_, func, or_, select, true
 
 from eaco_slurm.core.predict.records import Outcome, Run
 from eaco_slurm.history.database import Database
-from eaco_slurm.history.tables import CompanyRow, DecisionRow, GpuRow, JobRow, LessonRow, NodeHourRow, SwitchRow
+from eaco_slurm.history.tables import CapRow, CompanyRow, DecisionRow, GpuRow, JobRow, LessonRow, NodeHourRow, SwitchRow
 
 MAX_LESSONS = 200_000  # the latest, which the policy learns at start
 _LESSONS: dict[str, type[Run | Outcome]] = {"run": Run, "outcome": Outcome}
@@ -74,18 +74,23 @@ def lesson_row(key: str, time_s: float, lesson: Run | Outcome) -> LessonRow:
 def lessons(database: Database) -> Iterator[Run | Outcome]:
     """Oldest first. A damaged one is passed over, and the log says how many were."""
     with database.session() as session:
-        latest = select(_L.key, _L.kind, _L.body).order_by(_L.time_s.desc()).limit(MAX_LESSONS)
+        latest = select(_L.key, _L.kind, _L.time_s, _L.body).order_by(_L.time_s.desc()).limit(MAX_LESSONS)
         rows = session.execute(latest).all()
     damaged = []
-    for key, kind, body in reversed(rows):
+    for key, kind, time_s, body in reversed(rows):
         try:
-            yield msgspec.json.decode(body, type=_LESSONS[kind])
+            yield dated(msgspec.json.decode(body, type=_LESSONS[kind]), time_s)
         except (msgspec.DecodeError, KeyError, TypeError):
             damaged.append(key)
     if damaged:
         log.warning(
             "passed over %d of %d lessons, which are damaged; the first is %r", len(damaged), len(rows), damaged[0]
         )
+
+
+def dated(lesson: Run | Outcome, time_s: float) -> Run | Outcome:
+    """An outcome fades with time. One that names no time, as those of older releases, counts from its row's."""
+    return replace(lesson, time_s=time_s) if isinstance(lesson, Outcome) and lesson.time_s is None else lesson
 
 
 def known_lessons(database: Database, keys: Sequence[str]) -> set[str]:
@@ -95,6 +100,10 @@ def known_lessons(database: Database, keys: Sequence[str]) -> set[str]:
 
 def switch(database: Database, name: str) -> bool:
     return any(row.is_on for row in database.read(SwitchRow) if row.name == name)
+
+
+def last_cap(database: Database) -> CapRow | None:
+    return next(reversed(database.read(CapRow, order="time_s")), None)
 
 
 def decisions(database: Database, selection: Selection) -> Sequence[DecisionRow]:

@@ -75,6 +75,17 @@ class JobRow(Row):
     peak_memory_mib: float | None = None
     ledger: str | None = None  # JSON, until it ends
     earned_s: float | None = None  # of its runtime, for which it would still have been waiting
+    speed_from: str | None = None  # empty if its agent did not say
+    rerun_code: str | None = None  # why a try died of its company
+    rerun_lost_s: float | None = None  # the length of that try
+    free_mhz: float | None = None  # this and the next six are copied from its ledger
+    locked_mhz: int | None = None  # its last lock
+    locked_s: float = 0.0
+    clock_lost_s: float = 0.0
+    clock_saved_j: float = 0.0
+    capped_s: float = 0.0
+    cap_lost_s: float = 0.0
+    why_no_lock: str | None = None  # why its clock was left alone
 
 
 @_table("company", key=["key", "other_key"])
@@ -120,6 +131,8 @@ class GpuRow(Row):
     memory_mib: float | None = None
     time_s: float
     counter_j: float | None = None
+    lowest_limit_w: float | None = None
+    own_limit_w: float | None = None
 
 
 @_table("node_hours", key=["hour_s", "node"])
@@ -140,3 +153,14 @@ class SwitchRow(Row):
 
     name: str
     is_on: bool
+
+
+@_table("caps", key=["time_s"])
+@dataclass(kw_only=True, slots=True)
+class CapRow(Row):
+    """An admin's order about the power of all GPUs. The latest holds."""
+
+    time_s: float
+    user: str
+    cap_w: float | None = None  # None lifts the cap
+    until_s: float | None = None

@@ -72,6 +72,10 @@ def energy(energy_j: float) -> str:
     return f"{amount(energy_j / unit_j)} {unit}"
 
 
+def power(power_w: float) -> str:
+    return f"{power_w / 1000:,.6g} kW" if power_w >= 10_000 else f"{power_w:,.0f} W"
+
+
 def duration(seconds: float) -> str:
     if seconds < 0:
         return "-" + duration(-seconds)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eaco_slurm.core.model import Node, Phase, Running
+from eaco_slurm.core.model import ClockRange, Node, Phase, PowerRange, Running
 from eaco_slurm.settings import Energy
 from eaco_slurm.slurm.read.cluster import GpuNode
 
@@ -17,6 +17,10 @@ class Health:
     memory_mib: float | None = None  # of the smallest
     fresh: frozenset[int] = frozenset()  # the slots that have a fresh reading
     troubled: frozenset[int] = frozenset()
+    clocks: ClockRange | None = None  # this and the rest are as on `Node`
+    no_locks: frozenset[int] = frozenset()
+    power: PowerRange | None = None
+    no_limits: frozenset[int] = frozenset()
 
 
 class NodeViews:
@@ -84,6 +88,10 @@ class NodeViews:
             closed=health.troubled | unexplained if node.usable else slots,
             no_guests=slots - health.fresh if health.memory_mib else slots,
             usable=node.usable,
+            clocks=health.clocks,
+            no_locks=health.no_locks,
+            power=health.power,
+            no_limits=health.no_limits,
         )
 
 

@@ -26,6 +26,8 @@ class Observed:
     health: Mapping[str, Health]  # by node
     out_of_memory: Mapping[str, float] = field(default_factory=dict)
     why_not_sharing: str = ""
+    cap_w: float | None = None
+    why_not_tuning: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,8 @@ class Snapshots:
             observed.out_of_memory,
             observed.why_not_sharing,
             updates_left,
+            cap_w=observed.cap_w,
+            why_not_tuning=observed.why_not_tuning,
         )
 
     def _stages(self, state: SlurmState) -> tuple[Stage, ...]:

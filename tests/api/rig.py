@@ -16,7 +16,7 @@ from waitress.server import create_server
 
 from eaco_slurm import settings
 from eaco_slurm.api import client, munge
-from eaco_slurm.api.samples import GpuSample, Sample
+from eaco_slurm.api.samples import Controls, GpuSample, Sample
 from eaco_slurm.cli.main import main
 from eaco_slurm.core.model import Gpu, Job, Running, Signature
 from eaco_slurm.daemon import service
@@ -37,6 +37,7 @@ from eaco_slurm.slurm.stages import phase_of
 UIDS = {"user1": 61001, "user2": 61002, "admin1": 61003, "agent1": 61004}
 START_S = 1_772_445_600  # Monday, 2026-03-02 10:00 UTC
 KWH = 3.6e6
+CONTROLS = Controls(500, 1500, 15, lowest_limit_w=80, own_limit_w=300)
 AWKWARD_NAMES = [
     "<script>alert(1)</script>",
     "=1+1",
@@ -71,14 +72,15 @@ class Daemon:
     def json(self, *arguments, user=None):
         return json.loads(self.eaco(*arguments, "--json", user=user))
 
-    def show(self, jobs=(), asleep=(), silent=(), nodes=("node1", "node2")):
+    def show(self, jobs=(), asleep=(), silent=(), nodes=("node1", "node2"), controls=CONTROLS):
         """Have the daemon's last look at Slurm hold these jobs, on nodes of two GPUs. Those that run are on node1."""
         now_s, node = time.time(), GpuNode("", 2, "v100", 4, frozenset(), True, True, 8, 1000, 1000, frozenset())
         named = {name: replace(node, name=name, awake=name not in asleep) for name in nodes}
         config = SimpleNamespace(truncates_logs=False, takes_markers=True)
         state = SlurmState(now_s, config, None, jobs, named, ())  # no route reads Slurm's limits
         held = {job.id: holder(job) for job in jobs if job.is_running}
-        gpus = tuple(GpuSample(f"GPU-{slot}", slot, 32000, 1024, 50, 100, 5000) for slot in range(2))
+        figures = 32000, 1024, 50, 100, 5000
+        gpus = tuple(GpuSample(f"GPU-{slot}", slot, *figures, clock_mhz=1200, controls=controls) for slot in range(2))
         latest = {name: Sample(now_s, gpus) for name in nodes if name not in (*asleep, *silent)}
         self.cycle.view = View(state, held, latest, self.cycle.records.by_raw_id, self.settings.stale_s)
 

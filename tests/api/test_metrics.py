@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlencode
@@ -13,7 +14,7 @@ import msgspec
 import pytest
 
 from eaco_slurm.core.state.ledger import Ledger
-from tests.api.rig import AWKWARD_NAMES, job_row, queued, serving
+from tests.api.rig import AWKWARD_NAMES, CONTROLS, job_row, queued, serving
 from tests.emulator.rig import until
 
 ROOT = Path(__file__).parents[2]
@@ -50,10 +51,12 @@ def prometheus(folder, target_port):
 
 @pytest.fixture
 def busy(daemon):
-    """Two jobs share a GPU, and one of them has spent its slack."""
+    """Two jobs share a GPU, and one of them has spent its slack. All GPUs are locked and capped."""
     daemon.cycle.records.rows["4711"] = job_row("4711", ledger=msgspec.json.encode(Ledger(lost_s=1)).decode())
     jobs = [queued(4711, name=AWKWARD_NAMES[0]), queued(4712, "user2", AWKWARD_NAMES[1])]
-    daemon.show(jobs, asleep=["node2"], silent=["node3"], nodes=["node1", "node2", "node3", ODD_NODE])
+    nodes, controls = ["node1", "node2", "node3", ODD_NODE], replace(CONTROLS, locked_mhz=1200, limit_w=150)
+    daemon.show(jobs, asleep=["node2"], silent=["node3"], nodes=nodes, controls=controls)
+    daemon.eaco("cap", "2kW")
     return daemon
 
 
@@ -72,6 +75,9 @@ def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(busy, tm
         assert values("eaco_nodes") == {"busy": 1, "idle": 1, "asleep": 1, "silent": 1}
         assert values("eaco_gpus") == {"free": 7, "alone": 0, "shared": 1}
         assert values("eaco_jobs") == {"alone": 0, "sharing": 2, "paused": 0}
+        assert values("eaco_gpu_clocks") == {"free": 0, "locked": 4, "left_alone": 0}
+        assert values("eaco_gpu_locked_clock_hertz", "gpu") == {"0": 1.2e9, "1": 1.2e9}
+        assert values("eaco_power_cap_watts") == {None: 2000}
         assert values("eaco_jobs_out_of_slack") == {None: 1}
         assert values("sum by (node) (eaco_gpu_power_watts)", "node") == {"node1": 200, ODD_NODE: 200}
 

@@ -6,6 +6,7 @@ import resource
 import signal
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import psycopg
 import pytest
@@ -89,7 +90,7 @@ def test_what_is_written_outlasts_a_restart_and_is_never_counted_twice(url):
             database.write(rows)
     with closing(Database(url)) as database:
         assert queries.recent(database, 0).jobs == rows[:2]
-        assert list(queries.lessons(database)) == lessons
+        assert list(queries.lessons(database)) == [lessons[0], replace(lessons[1], time_s=1)]
         assert [row.reason for row in queries.decisions(database, queries.Selection(jobs=["1"]))] == [NAME]
         assert [(row["name"], row["shared_with"]) for row in listed(database)] == [(NAME, "2"), (NAME, "")]
         assert [row["job"] for row in listed(database, user="user2")] == ["2"]

@@ -30,6 +30,8 @@ NOTE = (
 def cut_to(old, new):
     """`new` without the fields that `old` lacks, so that only an addition leaves the two equal."""
     if isinstance(old, dict) and isinstance(new, dict):
+        if "signature" in old and "signature" in new:  # its fields are stored as a list
+            new = new | {"signature": new["signature"][: len(old["signature"])]}
         return {key: cut_to(old[key], new[key]) for key in old if key in new}
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [cut_to(*pair) for pair in zip(old, new, strict=True)]

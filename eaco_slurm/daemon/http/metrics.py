@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from eaco_slurm.api.samples import Controls
 from eaco_slurm.core.model import Gpu, Phase
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.status import slack_s
@@ -21,6 +22,11 @@ _READINGS = (
     ("eaco_gpu_power_watts", "What the GPU draws.", "power_w", 1.0),
     ("eaco_gpu_utilization_ratio", "The share of time for which the GPU works.", "util_pct", 0.01),
     ("eaco_gpu_memory_used_bytes", "The GPU's memory in use.", "memory_used_mib", 2.0**20),
+    ("eaco_gpu_clock_hertz", "The clock at which the GPU runs.", "clock_mhz", 1e6),
+)
+_CONTROLS = (
+    ("eaco_gpu_locked_clock_hertz", "The clock at which EaCO has locked the GPU.", "locked_mhz", 1e6),
+    ("eaco_gpu_power_limit_watts", "The power limit that EaCO has set under a cap.", "limit_w", 1.0),
 )
 
 
@@ -46,6 +52,12 @@ class Metrics(Collector):
         yield GaugeMetricFamily("eaco_placing", "1 while new jobs may share.", int(not cycle.why_not_placing))
         yield GaugeMetricFamily("eaco_history_writable", "1 while writes succeed.", int(not cycle.journal.trouble))
         yield CounterMetricFamily("eaco_dropped_readings", "Readings that cannot be true.", cycle.dropped_readings)
+        yield GaugeMetricFamily("eaco_tuning", "1 while clocks may be lowered.", int(not cycle.why_not_tuning))
+        saved_j, lost_s = cycle.ledgers.clock_saved_j, cycle.ledgers.cap_lost_s
+        yield GaugeMetricFamily("eaco_clock_saved_joules", "Saved by clocks since the daemon started.", saved_j)
+        yield GaugeMetricFamily("eaco_cap_lost_seconds", "Lost by jobs to caps since the daemon started.", lost_s)
+        if cap := cycle.cap:
+            yield GaugeMetricFamily("eaco_power_cap_watts", "The cap on the draw of all GPUs.", cap.cap_w)
         if view is not None:
             nodes = view.state.nodes.values()
             gpus = [Gpu(node.name, slot) for node in nodes for slot in range(node.gpu_count)]
@@ -62,6 +74,8 @@ class Metrics(Collector):
         yield _by_state(
             "eaco_gpus", "GPUs.", uses, Counter(uses[min(len(view.residents.get(gpu, ())), 2)] for gpu in gpus)
         )
+        clocks = Counter(_clock_state(reading.controls) for gpu in gpus if (reading := view.reading(gpu)))
+        yield _by_state("eaco_gpu_clocks", "GPUs by their clock.", ("free", "locked", "left_alone"), clocks)
         sharing = {holder.job.id for gpu in gpus if len(here := view.residents.get(gpu, ())) > 1 for holder in here}
         jobs = Counter(_job_state(holder.running.phase, job_id in sharing) for job_id, holder in view.holders.items())
         yield _by_state("eaco_jobs", "Jobs that hold GPUs.", ("alone", "sharing", "paused"), jobs)
@@ -76,6 +90,12 @@ def _node_state(is_awake: bool, is_heard: bool, is_busy: bool) -> str:
     if not is_heard:
         return "silent"
     return "busy" if is_busy else "idle"
+
+
+def _clock_state(controls: Controls | None) -> str:
+    if controls is None or controls.why_no_lock:
+        return "left_alone"
+    return "locked" if controls.locked_mhz else "free"
 
 
 def _job_state(phase: Phase, shares: bool) -> str:
@@ -94,14 +114,21 @@ def _by_state(name: str, meaning: str, states: Sequence[str], counts: Mapping[st
 def _readings(view: View, gpus: Sequence[Gpu]) -> Iterator[Metric]:
     """A GPU without a fresh reading has no series."""
     fresh = [([gpu.node, str(gpu.slot)], reading) for gpu in gpus if (reading := view.reading(gpu))]
-    for name, meaning, field, scale in _READINGS:
-        family = GaugeMetricFamily(name, meaning, labels=["node", "gpu"])
-        for labels, reading in fresh:
-            if (value := getattr(reading, field)) is not None:
-                family.add_metric(labels, value * scale)
-        yield family
+    yield from _gauges(_READINGS, fresh)
+    yield from _gauges(_CONTROLS, [(labels, reading.controls) for labels, reading in fresh if reading.controls])
     energy = CounterMetricFamily("eaco_gpu_energy_joules", "The driver's energy counter.", labels=["node", "gpu"])
     for labels, reading in fresh:
         if reading.energy_j is not None:
             energy.add_metric(labels, reading.energy_j)
     yield energy
+
+
+def _gauges(
+    kinds: Sequence[tuple[str, str, str, float]], sources: Sequence[tuple[list[str], object]]
+) -> Iterator[Metric]:
+    for name, meaning, field, scale in kinds:
+        family = GaugeMetricFamily(name, meaning, labels=["node", "gpu"])
+        for labels, source in sources:
+            if (value := getattr(source, field)) is not None:
+                family.add_metric(labels, value * scale)
+        yield family

@@ -1,5 +1,6 @@
 """The HTTP API. Every call under /v1 is signed with MUNGE, which says who the caller is."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -15,25 +16,29 @@ from eaco_slurm.api.marker import MAX_SLOWDOWN
 from eaco_slurm.api.samples import Batch
 from eaco_slurm.core.model import Signature
 from eaco_slurm.core.predict.records import Run
+from eaco_slurm.core.traits import Traits
+from eaco_slurm.daemon import cap
 from eaco_slurm.daemon.cycle import PAUSED, Cycle
 from eaco_slurm.daemon.http.auth import authenticate, caller
 from eaco_slurm.daemon.http.history_routes import HistoryRoutes
 from eaco_slurm.daemon.http.metrics import Metrics
 from eaco_slurm.daemon.http.profile_route import add_profile
-from eaco_slurm.daemon.http.status import status
+from eaco_slurm.daemon.http.status import cap_status, status
 from eaco_slurm.daemon.ticker import Ticker
 from eaco_slurm.daemon.view import View
 from eaco_slurm.errors import EacoError
 from eaco_slurm.history import queries
-from eaco_slurm.history.tables import SwitchRow
+from eaco_slurm.history.tables import CapRow, SwitchRow
 from eaco_slurm.signature.job_names import telling_name
 
+LATEST_S = 1e11
 CYCLE_WAIT_S = 0.8
 MAX_WAITING = 4  # of the server's threads
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 Digest = Annotated[str, msgspec.Meta(max_length=64)]
 Gpus = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
-Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=LATEST_S)]
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Question:
     name: str = ""
     gpus: Gpus | None = None
     max_slowdown: Annotated[float, msgspec.Meta(ge=1, le=MAX_SLOWDOWN)] | None = None
+    traits: Traits | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,12 @@ class PastRun:
     end_s: Seconds
     runtime_s: Seconds
     time_limit_s: Seconds | None = None
+
+
+@dataclass(frozen=True)
+class CapOrder:
+    cap_w: Annotated[float, msgspec.Meta(gt=0)] | None  # None lifts the cap
+    until_s: float | None = None
 
 
 class Routes:
@@ -76,6 +88,7 @@ class Routes:
             ("POST", "job-ended", self._job_ended),
             ("POST", "pause", lambda: self._set_paused(True)),
             ("POST", "resume", lambda: self._set_paused(False)),
+            ("POST", "cap", self._set_cap),
             ("POST", "runs", self._import_runs),
             ("POST", "profile", self._import_profile),
         ]
@@ -100,7 +113,8 @@ class Routes:
         if not view.state.config.takes_markers:
             abort(503, "this Slurm takes no marker in --extra: it is older than 23.02, or has extra_constraints on")
         self._ticker.hurry()
-        signature = Signature(caller().user, question.exact, question.workload, telling_name(question.name))
+        name = telling_name(question.name)
+        signature = Signature(caller().user, question.exact, question.workload, name, question.traits or Traits())
         answer = None
         # A job is marked with or without a forecast, so a submission does not wait for a long decision.
         if cycle.policy_lock.acquire(timeout=cycle.settings.submit.timeout_s / 3):
@@ -135,11 +149,34 @@ class Routes:
     def _set_paused(self, paused: bool) -> dict[str, Any]:
         caller().require(caller().is_admin, "an admin")
         self._cycle.paused = paused  # at once, even if the database is away
+        self._keep(SwitchRow(name=PAUSED, is_on=paused))
+        return {"why_not": self._cycle.why_not_placing}
+
+    def _set_cap(self) -> dict[str, Any]:
+        caller().require(caller().is_admin, "an admin")
+        cycle, order, now_s = self._cycle, _message(CapOrder), time.time()
+        if order.cap_w is not None and (objection := self._objection(order.cap_w, order.until_s, now_s)):
+            abort(400, objection)
+        cycle.last_cap = CapRow(time_s=now_s, user=caller().user, cap_w=order.cap_w, until_s=order.until_s)
+        log.info("%s %s", caller().user, f"caps the GPUs at {order.cap_w:.0f} W" if order.cap_w else "lifts the cap")
+        self._ticker.hurry()
+        self._keep(cycle.last_cap)
+        return {"cap": cycle.view and cap_status(cycle, cycle.view)}
+
+    def _objection(self, cap_w: float, until_s: float | None, now_s: float) -> str:
+        if self._cycle.why_observing:
+            return f"it sets no power limit while it only observes: {self._cycle.why_observing}"
+        if until_s is not None and until_s <= now_s:
+            return "the cap's end has passed already"
+        if until_s is not None and until_s > LATEST_S:
+            return "the cap's end is too far ahead; leave it out for a cap that holds until it is lifted"
+        return cap.objection(cap_w, self._view())
+
+    def _keep(self, order: SwitchRow | CapRow) -> None:
         try:
-            self._cycle.database.write([SwitchRow(name=PAUSED, is_on=paused)])
+            self._cycle.database.write([order])
         except EacoError as error:
             abort(409, f"the order holds now, but will not outlast a restart of the daemon: {error}")
-        return {"why_not": self._cycle.why_not_placing}
 
     def _import_profile(self) -> dict[str, Any]:
         try:

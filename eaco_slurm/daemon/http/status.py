@@ -4,12 +4,16 @@ from typing import Any
 
 import msgspec
 
+from eaco_slurm.api.samples import Controls
 from eaco_slurm.core.model import Gpu, Phase
 from eaco_slurm.core.state.ledger import Ledger
+from eaco_slurm.daemon.cap import safe_from_w, unlimited_gpus
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.view import View
 from eaco_slurm.history.tables import JobRow
 from eaco_slurm.slurm.snapshot import Holder
+
+_NO_CONTROLS = Controls(why_no_lock="its agent sets no clocks", why_no_limit="its agent sets no limits")
 
 
 def status(cycle: Cycle, view: View, user: str | None, now_s: float) -> dict[str, Any]:
@@ -20,8 +24,26 @@ def status(cycle: Cycle, view: View, user: str | None, now_s: float) -> dict[str
         "stale": now_s - view.state.now_s > cycle.settings.daemon.stale_s,
         "placing": not cycle.why_not_placing,
         "why_not": cycle.why_not_placing or None,
+        "clocks_enabled": cycle.settings.clocks.enabled,
+        "why_not_tuning": cycle.why_not_tuning or None,
+        "cap": cap_status(cycle, view),
         "dropped_readings": cycle.dropped_readings,
         "gpus": [_gpu(cycle, view, gpu, user) for gpu in gpus],
+    }
+
+
+def cap_status(cycle: Cycle, view: View) -> dict[str, Any] | None:
+    """None while no cap is in force."""
+    cap = cycle.cap
+    if cap is None:
+        return None
+    return {
+        "cap_w": cap.cap_w,
+        "since_s": cap.time_s,
+        "until_s": cap.until_s,
+        "power_w": sum(gpu.power_w or 0 for node in view.state.nodes for gpu in view.readings_on(node)),
+        "safe_from_w": safe_from_w(view),
+        "unlimited_gpus": unlimited_gpus(view),
     }
 
 
@@ -33,7 +55,8 @@ def slack_s(row: JobRow | None) -> float | None:
 
 def _gpu(cycle: Cycle, view: View, gpu: Gpu, user: str | None) -> dict[str, Any]:
     node, reading, residents = view.state.nodes[gpu.node], view.reading(gpu), view.residents.get(gpu, [])
-    readings = ("uuid", "util_pct", "memory_used_mib", "memory_total_mib", "power_w")
+    readings = ("uuid", "util_pct", "memory_used_mib", "memory_total_mib", "power_w", "clock_mhz")
+    controls = (reading.controls or _NO_CONTROLS) if reading else Controls()
     return {
         "node": gpu.node,
         "slot": gpu.slot,
@@ -42,6 +65,7 @@ def _gpu(cycle: Cycle, view: View, gpu: Gpu, user: str | None) -> dict[str, Any]
         "fresh": reading is not None,
         "trouble": view.trouble(gpu) or (None if node.usable else "its node takes no jobs"),
         **{name: reading and getattr(reading, name) for name in readings},
+        **{name: getattr(controls, name) for name in ("locked_mhz", "why_no_lock", "limit_w", "why_no_limit")},
         "jobs": [_job(cycle, holder, _role(holder, residents), user) for holder in residents],
     }
 
@@ -63,5 +87,7 @@ def _job(cycle: Cycle, holder: Holder, role: str, user: str | None) -> dict[str,
         "name": job.name,
         "slowdown": row and row.slowdown,
         "slack_s": slack_s(row),
+        "clock_saved_j": row.clock_saved_j if row and row.locked_s else None,
+        "why_no_lock": row and row.why_no_lock,
     }
     return {"role": role, "state": state, **(private if user in (None, job.user) else dict.fromkeys(private))}

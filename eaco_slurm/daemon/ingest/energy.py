@@ -80,6 +80,8 @@ class EnergyMeter:
         interval_s, counter_j = time_s - row.time_s, row.counter_j
         row.node, row.slot, row.time_s, row.counter_j = node, gpu.slot, time_s, gpu.energy_j
         row.memory_mib = gpu.memory_total_mib or row.memory_mib
+        if gpu.controls:
+            row.lowest_limit_w, row.own_limit_w = gpu.controls.lowest_limit_w, gpu.controls.own_limit_w
         self._journal.add(row)
         if interval_s <= 0:
             return 0.0, None, False

@@ -119,6 +119,8 @@ class JobRecords:
         """Whether the job has ended since the last look."""
         if job.has_ended and row.end_s is not None and row.restarts == job.restarts:
             return False
+        if row.max_slowdown is None and job.marker:
+            _mark(row, job, self._settings)
         before = row.state, row.restarts, row.try_start_s
         if job.is_running or (job.has_ended and job.nodelist):
             row.try_start_s, row.try_end_s = job.start_s or now_s, None
@@ -159,10 +161,14 @@ class JobRecords:
 
 def _new_row(job: QueuedJob, settings: Settings) -> JobRow:
     row = _row(job, job.gpus)
+    _mark(row, job, settings)
+    return row
+
+
+def _mark(row: JobRow, job: QueuedJob, settings: Settings) -> None:
     if mark := job.marker:
         row.exact, row.workload, row.tag = mark.exact, mark.workload, mark.tag
         row.max_slowdown = mark.max_slowdown or settings.policy.max_slowdown
-    return row
 
 
 def _accounted_row(job: AccountedJob) -> JobRow:

@@ -1,15 +1,16 @@
 """Takes in the agents' samples, drops what cannot be true, and keeps the rest for the loop."""
 
-import math
 import threading
 from dataclasses import replace
+from functools import lru_cache
 
-from eaco_slurm.api.samples import Batch, GpuSample, Progress, Sample
+from eaco_slurm.api.samples import Batch, Controls, GpuSample, Progress, Sample
 from eaco_slurm.errors import EacoError
 
 MAX_SAMPLES = 50_000
 MAX_GPU_W = 5000
 MAX_MEMORY_MIB = 2**24
+MAX_MHZ = 100_000
 MAX_CLOCK_LEAD_S = 60
 
 
@@ -75,6 +76,19 @@ def _is_possible(gpu: GpuSample) -> bool:
         and _within(gpu.energy_j, 2**64 / 1000)
         and all(_within(use.memory_mib, most_mib) and _within(use.util_pct, 100) for use in gpu.uses)
         and all(0 < use.job < 2**32 for use in gpu.uses)
+        and _within(gpu.clock_mhz, MAX_MHZ)
+        and (gpu.controls is None or _are_possible(gpu.controls))
+    )
+
+
+@lru_cache(maxsize=4096)  # most GPUs report the same
+def _are_possible(controls: Controls) -> bool:
+    clocks = controls.lowest_mhz, controls.highest_mhz, controls.step_mhz, controls.locked_mhz
+    limits = controls.lowest_limit_w, controls.own_limit_w, controls.limit_w
+    return (
+        all(_within(clock_mhz, MAX_MHZ) for clock_mhz in clocks)
+        and all(_within(limit_w, MAX_GPU_W) for limit_w in limits)
+        and "\0" not in (controls.why_no_lock or "")  # PostgreSQL would refuse the job's row
     )
 
 
@@ -87,4 +101,4 @@ def _is_name(text: str) -> bool:
 
 
 def _within(value: float | None, most: float, least: float = 0) -> bool:
-    return value is None or (math.isfinite(value) and least <= value <= most)
+    return value is None or least <= value <= most  # false for NaN too

@@ -32,6 +32,7 @@ class Ledgers:
     ) -> None:
         self._settings, self._policy, self._records = settings, policy, records
         self._meter, self._journal = meter, journal
+        self.clock_saved_j = self.cap_lost_s = 0.0  # by all jobs, since the daemon started
         self._held: list[tuple[str, Sample]] = []
         self._hold_until: float | None = None
         self._readings = Readings(settings.policy.reading_s)
@@ -66,7 +67,7 @@ class Ledgers:
         on_nodes, by_raw_id = self._records.on_nodes(), self._records.by_raw_id
         for node, sample in samples:
             power_w = self._meter.book(node, sample, on_nodes.get(node, ()))
-            for reading in self._readings.of(sample, by_raw_id, power_w):
+            for reading in self._readings.of(node, sample, by_raw_id, power_w):
                 self._policy.observe(reading)
             for progress in sample.progress:
                 if row := by_raw_id.get(progress.job):
@@ -107,7 +108,15 @@ class Ledgers:
             row.ledger = msgspec.json.encode(ledger).decode()
             row.earned_s = ledger.earned_s
             row.slowdown, row.predicted_slowdown = ledger.slowdown, ledger.predicted_slowdown
+            self._copy_clocks(row, ledger)
             self._journal.add(row)
+
+    def _copy_clocks(self, row: JobRow, ledger: Ledger) -> None:
+        self.clock_saved_j += ledger.clock_saved_j - row.clock_saved_j
+        self.cap_lost_s += ledger.cap_lost_s - row.cap_lost_s
+        row.free_mhz, row.locked_mhz = ledger.free_mhz, ledger.locked_mhz or row.locked_mhz
+        row.locked_s, row.clock_lost_s, row.clock_saved_j = ledger.locked_s, ledger.clock_lost_s, ledger.clock_saved_j
+        row.capped_s, row.cap_lost_s = ledger.capped_s, ledger.cap_lost_s
 
 
 def _jobs_in(sample: Sample) -> set[int]:
