@@ -3,7 +3,7 @@ VENV := .venv
 READY := $(VENV)/.installed
 SKIPPED := $(VENV)/skipped-tests
 
-.PHONY: demo test test-fast lint bench soak
+.PHONY: demo test test-fast lint bench habits soak
 
 demo:
 	docker/cluster up
@@ -24,10 +24,10 @@ lint: $(READY)
 bench: $(READY)
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
-soak: $(READY)
+habits soak: $(READY)
 	docker/cluster down
 	docker/cluster up
-	$(VENV)/bin/python -m benchmarks.soak $(ARGS)
+	$(VENV)/bin/python -m benchmarks.$@ $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "EaCO needs Python 3.11 or newer: make PYTHON=python3.11")'
