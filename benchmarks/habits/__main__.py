@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from benchmarks.habits.outcomes import Records, differences, expected
+from benchmarks.habits.outcomes import Records, differences, expected, show
 from benchmarks.habits.runs import Lab, Run
 from benchmarks.habits.scripts import Habit, Script, draw
 from tests.cluster.harness import Cluster
@@ -45,24 +45,17 @@ def report(lab: Lab, plain: list[Run], ours: list[Run]) -> bool:
     jobs = [job for run in ours for job in run.jobs]
     light = [job for run in ours if run.script.is_light for job in run.jobs]
     light_shared = len(records.shared.intersection(light))
-    repeats = {job: f"job {job}: {repeat.reason}" for job, repeat in records.repeats.items()}
 
     dependants = sum(len(run.script.dependants) for run in ours)
     click.echo(f"\n{len(ours)} scripts: {len(jobs)} jobs on emulated GPUs, and {dependants} dependants")
     click.echo(f"jobs that shared: {len(records.shared.intersection(jobs))}")
     click.echo(f"light jobs that shared: {light_shared} of {len(light)}; target half")
-    events = {
-        "restarted": [text for job, text in repeats.items() if not records.repeats[job].is_rerun],
-        "rerun": [text for job, text in repeats.items() if records.repeats[job].is_rerun],
-    }
     misses = {
         "scripts that went wrong under sbatch": unfair,
         "scripts with another state or other files": different,
-        "dependants that ran early": [job for run in ours for job in records.early_dependants(run)],
-        "stranded": sorted(lab.stranded),
+        **records.broken_rules(ours),
     }
-    for name, lines in (events | misses).items():
-        click.echo("\n  ".join([f"{name}: {len(lines)}", *lines]))
+    show({"restarted": records.repeated(is_rerun=False), "rerun": records.repeated(is_rerun=True)} | misses)
     return not any(misses.values()) and light_shared >= LEAST_SHARING * len(light)
 
 

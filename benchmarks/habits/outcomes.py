@@ -8,8 +8,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+import click
+
 from benchmarks.habits.runs import MAIN, Lab, Run
-from benchmarks.habits.scripts import FAILS, UNSAFE_TWICE, Habit, Script
+from benchmarks.habits.scripts import CONSENT, FAILS, UNSAFE_TWICE, Habit, Script
 from tests.cluster.harness import wait_for
 
 UNDER_WAY = ("PENDING", "RUNNING", "REQUEUED")
@@ -68,6 +70,11 @@ def essence(name: str, text: str) -> str:
     return "; ".join(sorted(text.splitlines()))
 
 
+def show(findings: dict[str, list[str]]) -> None:
+    for name, lines in findings.items():
+        click.echo("\n  ".join([f"{name}: {len(lines)}", *lines]))
+
+
 class Records:
     """All that the cluster holds of some runs, once they have left the queue."""
 
@@ -89,7 +96,20 @@ class Records:
         states = {name: self.tries[job][-1].state for name, job in jobs.items() if self.tries[job]}
         return states | self._files[run.output]
 
-    def early_dependants(self, run: Run) -> list[str]:
+    def repeated(self, is_rerun: bool) -> list[str]:
+        return [f"job {job}: {repeat.reason}" for job, repeat in self.repeats.items() if repeat.is_rerun == is_rerun]
+
+    def broken_rules(self, runs: list[Run]) -> dict[str, list[str]]:
+        """The ids of the jobs that were wronged, even if they ended as they should."""
+        restarted = {job for job, repeat in self.repeats.items() if not repeat.is_rerun}
+        unwilling = [job for run in runs if not run.script.has(*CONSENT) for job in run.jobs]
+        return {
+            "dependants that ran early": [job for run in runs for job in self._early_dependants(run)],
+            "restarted without consent": [job for job in unwilling if job in restarted],
+            "stranded": sorted(self._lab.stranded),
+        }
+
+    def _early_dependants(self, run: Run) -> list[str]:
         """Those that started before the last try of their job had ended."""
         end_s = max((one.end_s or 0 for job in run.jobs for one in self.tries[job]), default=0)
         dependants = [run.ids[kind] for kind in run.script.dependants]
