@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 import time
-from collections import Counter, deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import click
@@ -13,6 +13,7 @@ from benchmarks.habits.scripts import Script, project_files
 from tests.cluster.harness import Cluster
 
 QUEUE_DEPTH = 10
+SUBMITTERS = 3
 STRANDED_S = 120
 STATUS_EVERY_S = 10
 MAIN = "job"
@@ -70,7 +71,7 @@ class Lab:
 
     def work_off(self, runs: list[Run]) -> None:
         """Keep the queue filled until all have ended, or until nothing has changed in it for long."""
-        left, before, changed_at = deque(runs), None, time.monotonic()
+        left, before, changed_at = runs, None, time.monotonic()
         while time.monotonic() - changed_at < 2 * STRANDED_S:
             if (queue := self._queue()) is not None:
                 if not queue and not left:
@@ -79,6 +80,7 @@ class Lab:
                     before, changed_at = queue, time.monotonic()
                 self._note_stranded(queue)
                 self._fill(queue, left)
+                left = [run for run in left if run.unsent]
                 _show(f"{len(runs) - len(left)} of {len(runs)} submitted, {len(queue)} in the queue")
             time.sleep(1)
         else:
@@ -106,18 +108,25 @@ class Lab:
         self._kept_since = {job: self._kept_since.get(job, now) for job in kept}
         self.stranded |= {job for job, since in self._kept_since.items() if now - since > STRANDED_S}
 
-    def _fill(self, queue: list[Queued], left: deque[Run]) -> None:
-        counts = Counter(row.array for row in queue)
+    def _fill(self, queue: list[Queued], left: list[Run]) -> None:
+        listed = {row.array for row in queue}
         room = QUEUE_DEPTH - sum(row.waits_for_gpus for row in queue)
-        while left and (room > 0 or left[0].ids):
-            run = left[0]
-            earlier = self._latest.get(self._folder(run), run)
-            if earlier is not run and any(counts[job] for job in earlier.ids.values()):
-                return  # its owner does not edit the folder under a job
-            if not all(self._submit(run, part) for part in run.unsent):
-                return  # Slurm refuses GPU jobs for a moment after slurmctld's restart
-            counts.update(run.ids.values())
-            room -= len(left.popleft().jobs)
+        batch = {self._folder(run): run for run in left if run.ids}
+        for run in left:
+            earlier = self._latest.get(folder := self._folder(run), run)
+            # Its owner does not edit a folder under a job.
+            is_free = folder not in batch and (earlier is run or listed.isdisjoint(earlier.ids.values()))
+            if room > 0 and is_free:
+                batch[folder] = run
+                room -= len(run.script.tasks)
+        with ThreadPoolExecutor(SUBMITTERS) as pool:
+            list(pool.map(self._send, batch.values()))
+
+    def _send(self, run: Run) -> None:
+        """Slurm refuses GPU jobs for a moment after slurmctld's restart; what is left is sent with the next batch."""
+        for part in run.unsent:
+            if not self._submit(run, part):
+                return
 
     def _folder(self, run: Run) -> str:
         return f"/home/{run.user}/{self.name}/{run.script.name}"
