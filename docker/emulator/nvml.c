@@ -1,10 +1,13 @@
 /* A stand-in for libnvidia-ml.so.1. It answers from the files that `gpu-emulator serve` publishes (see nvml_files.py).
  * A device's handle is its NVML index plus one. */
+#include <errno.h>
 #include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -12,6 +15,8 @@ enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSU
        DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15 };
 enum { MODE_DEFAULT = 0, MODE_EXCLUSIVE_PROCESS = 3 };
 enum { MAX_GPUS = 64, MAX_PROCESSES = 256, START_WAIT_MS = 10000, LINKS = 2 };
+enum { CLOCK_MEMORY = 2, MEMORY_MHZ = 877, LOWEST_MHZ = 135, HIGHEST_MHZ = 1530, STEP_MHZ = 15 }; /* as in clocks.py */
+enum { LOWEST_LIMIT_W = 100, DEFAULT_LIMIT_W = 300 };
 #define MIB (1024ULL * 1024)
 
 typedef unsigned long long u64;
@@ -24,8 +29,8 @@ typedef struct { char short_id[16]; unsigned domain, bus, device, device_id, sub
 
 typedef struct {
     char uuid[96], traits[256];
-    unsigned minor, resets, count;
-    double total_mib, at_s, energy_j, power_w;
+    unsigned minor, resets, clock_mhz, reasons, count;
+    double total_mib, at_s, energy_j, power_w, limit_w;
     struct { unsigned pid; double memory_mib, util_pct; } processes[MAX_PROCESSES];
 } Gpu;
 
@@ -48,19 +53,26 @@ static double seconds(clockid_t clock) {
 
 static int has(const Gpu *gpu, const char *trait) { return strstr(gpu->traits, trait) != NULL; }
 
-static int load(uintptr_t handle, Gpu *gpu) {
+static int read_gpu(uintptr_t handle, Gpu *gpu) {
     char name[32];
     snprintf(name, sizeof name, "gpu%u", (unsigned)handle - 1);
     FILE *file = handle - 1 < MAX_GPUS ? open_state(name) : NULL;
     if (!file) return INVALID_ARGUMENT;
-    int fields = fscanf(file, "%95s %u %lf %lf %lf %lf %u %255s", gpu->uuid, &gpu->minor, &gpu->total_mib, &gpu->at_s,
-                        &gpu->energy_j, &gpu->power_w, &gpu->resets, gpu->traits);
+    int fields = fscanf(file, "%95s %u %lf %lf %lf %lf %u %u %u %lf %255s", gpu->uuid, &gpu->minor, &gpu->total_mib,
+                        &gpu->at_s, &gpu->energy_j, &gpu->power_w, &gpu->resets, &gpu->clock_mhz, &gpu->reasons,
+                        &gpu->limit_w, gpu->traits);
     for (gpu->count = 0; gpu->count < MAX_PROCESSES; gpu->count++) {
         __auto_type process = &gpu->processes[gpu->count];
         if (fscanf(file, "%u %lf %lf", &process->pid, &process->memory_mib, &process->util_pct) != 3) break;
     }
     fclose(file);
-    return fields != 8 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
+    return fields != 11 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
+}
+
+static int load(uintptr_t handle, Gpu *gpu) {
+    int status;
+    while (!(status = read_gpu(handle, gpu)) && has(gpu, "hang")) usleep(20000);
+    return status;
 }
 
 /* Declares `gpu`, or returns the reason why it cannot be read. */
@@ -97,6 +109,15 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *handle) {
     LOAD(index + 1);
     *handle = index + 1;
     return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *handle) {
+    Gpu gpu;
+    for (*handle = 1;; ++*handle) {
+        int status = read_gpu(*handle, &gpu);
+        if (status != SUCCESS && status != GPU_IS_LOST) return NOT_FOUND;
+        if (!strcmp(gpu.uuid, uuid)) return status;
+    }
 }
 
 int nvmlDeviceGetUUID(uintptr_t handle, char *uuid, unsigned size) {
@@ -236,4 +257,96 @@ int nvmlDeviceGetComputeMode(uintptr_t handle, unsigned *mode) {
     LOAD(handle);
     *mode = has(&gpu, "exclusive") ? MODE_EXCLUSIVE_PROCESS : MODE_DEFAULT;
     return SUCCESS;
+}
+
+int nvmlDeviceGetClockInfo(uintptr_t handle, unsigned type, unsigned *mhz) {
+    LOAD(handle);
+    *mhz = type == CLOCK_MEMORY ? MEMORY_MHZ : gpu.clock_mhz;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMaxClockInfo(uintptr_t handle, unsigned type, unsigned *mhz) {
+    LOAD(handle);
+    *mhz = type == CLOCK_MEMORY ? MEMORY_MHZ : HIGHEST_MHZ;
+    return SUCCESS;
+}
+
+static int list_clocks(unsigned highest, unsigned lowest, unsigned *count, unsigned *mhz) {
+    unsigned room = *count;
+    *count = (highest - lowest) / STEP_MHZ + 1;
+    if (room < *count) return INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++) mhz[i] = highest - i * STEP_MHZ;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetSupportedMemoryClocks(uintptr_t handle, unsigned *count, unsigned *mhz) {
+    LOAD(handle);
+    return list_clocks(MEMORY_MHZ, MEMORY_MHZ, count, mhz);
+}
+
+int nvmlDeviceGetSupportedGraphicsClocks(uintptr_t handle, unsigned memory_mhz, unsigned *count, unsigned *mhz) {
+    LOAD(handle);
+    return memory_mhz == MEMORY_MHZ ? list_clocks(HIGHEST_MHZ, LOWEST_MHZ, count, mhz) : NOT_FOUND;
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(uintptr_t handle, u64 *reasons) {
+    LOAD(handle);
+    *reasons = gpu.reasons;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(uintptr_t handle, u64 *reasons) {
+    return nvmlDeviceGetCurrentClocksEventReasons(handle, reasons);
+}
+
+int nvmlDeviceGetPowerManagementLimit(uintptr_t handle, unsigned *limit_mw) {
+    LOAD(handle);
+    *limit_mw = gpu.limit_w * 1000 + 0.5;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(uintptr_t handle, unsigned *limit_mw) {
+    return nvmlDeviceGetPowerManagementLimit(handle, limit_mw);
+}
+
+int nvmlDeviceGetPowerManagementDefaultLimit(uintptr_t handle, unsigned *limit_mw) {
+    LOAD(handle);
+    *limit_mw = DEFAULT_LIMIT_W * 1000;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetPowerManagementLimitConstraints(uintptr_t handle, unsigned *lowest_mw, unsigned *highest_mw) {
+    *lowest_mw = LOWEST_LIMIT_W * 1000;
+    return nvmlDeviceGetPowerManagementDefaultLimit(handle, highest_mw);
+}
+
+/* Has the server make a change (see tuning.py). Its reply comes once the change is published. */
+static int change(uintptr_t handle, const char *fields) {
+    LOAD(handle);
+    struct sockaddr_un server = {.sun_family = AF_UNIX};
+    snprintf(server.sun_path, sizeof server.sun_path, "%s/socket", folder());
+    char text[256];
+    int length = snprintf(text, sizeof text, "{\"gpus\": [\"%u\"], %s}\n", gpu.minor, fields);
+    int status = DRIVER_NOT_LOADED, link = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (!connect(link, (struct sockaddr *)&server, sizeof server) && send(link, text, length, MSG_NOSIGNAL) == length) {
+        do length = recv(link, text, sizeof text - 1, 0); while (length < 0 && errno == EINTR);
+        text[length > 0 ? length : 0] = 0;
+        sscanf(text, "{\"status\": %d", &status);
+    }
+    close(link);
+    return status;
+}
+
+int nvmlDeviceSetGpuLockedClocks(uintptr_t handle, unsigned least_mhz, unsigned most_mhz) {
+    char fields[64];
+    snprintf(fields, sizeof fields, "\"do\": \"lock\", \"mhz\": [%u, %u]", least_mhz, most_mhz);
+    return change(handle, fields);
+}
+
+int nvmlDeviceResetGpuLockedClocks(uintptr_t handle) { return change(handle, "\"do\": \"unlock\""); }
+
+int nvmlDeviceSetPowerManagementLimit(uintptr_t handle, unsigned limit_mw) {
+    char fields[64];
+    snprintf(fields, sizeof fields, "\"do\": \"limit\", \"limit_w\": %u.%03u", limit_mw / 1000, limit_mw % 1000);
+    return change(handle, fields);
 }

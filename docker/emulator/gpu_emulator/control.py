@@ -6,8 +6,14 @@ import sys
 
 from gpu_emulator.link import Message, connect, state_folder
 from gpu_emulator.server import Server
+from gpu_emulator.tuning import REFUSALS
 
 MAX_GPUS = 64  # as in nvml.c
+SETTINGS = {
+    "lock": "lock its clock, as nvidia-smi -lgc does",
+    "unlock": "free its clock, as nvidia-smi -rgc does",
+    "limit": "set its power limit, as nvidia-smi -pl does",
+}
 FAULTS = {
     "lose": "make every NVML call on the GPU fail with GpuIsLost",
     "reset-energy": "set its energy counter to zero",
@@ -17,6 +23,9 @@ FAULTS = {
     "no-process-memory": "hide each process's memory",
     "no-process-util": "refuse per-process utilisation",
     "garbage-util": "give impossible per-process utilisation",
+    "refuse": "refuse every change of its clock or power limit, for lack of permission",
+    "no-locks": "refuse to lock its clock, as a GPU before Volta does",
+    "hang": "make every NVML call on the GPU wait",
 }
 
 
@@ -30,8 +39,12 @@ def main() -> None:
         Server(minors, state_folder(), options.paired).serve()
     elif options.command == "show":
         print(json.dumps(_ask("show", []), indent=2))
+    elif options.command == "lock":
+        _ask("lock", [options.gpu], mhz=[options.mhz, options.mhz])
+    elif options.command == "limit":
+        _ask("limit", [options.gpu], limit_w=options.watts)
     else:
-        _ask(options.command, [options.gpu] if options.command in FAULTS else [])
+        _ask(options.command, [] if options.command == "heal" else [options.gpu])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,10 +54,12 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--gpus", type=int, default=4)
     serve.add_argument("--order", type=numbers, help="minor numbers in NVML's order, such as 2,0,3,1")
     serve.add_argument("--paired", action="store_true", help="join neighbours by NVLink, each pair close to one CPU")
-    commands.add_parser("show", help="print each GPU's true energy and processes as JSON")
+    commands.add_parser("show", help="print each GPU's true energy, clock and processes as JSON")
     commands.add_parser("heal", help="end every fault")
-    for name, effect in FAULTS.items():
+    for name, effect in (SETTINGS | FAULTS).items():
         commands.add_parser(name, help=effect).add_argument("gpu", help="its minor number or UUID")
+    commands.choices["lock"].add_argument("mhz", type=int)
+    commands.choices["limit"].add_argument("watts", type=float)
     return parser
 
 
@@ -52,11 +67,13 @@ def numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
 
 
-def _ask(command: str, gpus: list[str]) -> Message:
+def _ask(command: str, gpus: list[str], **values: object) -> Message:
     link = connect()
-    link.send(do=command, gpus=gpus)
+    link.send(do=command, gpus=gpus, **values)
     while not (replies := link.receive()):
         pass
     if "error" in replies[0]:
         sys.exit(f"gpu-emulator: {replies[0]['error']}")
+    if status := replies[0].get("status"):
+        sys.exit(f"gpu-emulator: the driver refuses: {REFUSALS[status]}")
     return replies[0]

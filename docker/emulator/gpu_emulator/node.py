@@ -1,9 +1,10 @@
 """One node's GPUs and the processes on them. Between two changes, work and energy grow linearly."""
 
+import math
 import uuid
 from dataclasses import dataclass, field
 
-from gpu_emulator import physics
+from gpu_emulator import clocks, physics
 
 
 @dataclass(eq=False)
@@ -14,6 +15,10 @@ class Gpu:
     counter_zero_j: float = 0.0  # the true energy when the driver's counter was last reset
     resets: int = 0
     power_w: float = physics.IDLE_W
+    lock_mhz: tuple[int, int] | None = None  # the least and the most
+    limit_w: float = clocks.DEFAULT_LIMIT_W
+    clock_mhz: int = clocks.LOWEST_MHZ
+    reasons: int = clocks.IDLE
     faults: set[str] = field(default_factory=set)
 
 
@@ -28,10 +33,11 @@ class Process:
     stopped: bool = False
     work_s: float = 0.0
     speed: float = 0.0
+    load: float = 0.0  # the share of its usual utilisation
 
     @property
     def util_pct(self) -> float:
-        return physics.WORKLOADS[self.workload].util_pct * self.speed
+        return physics.WORKLOADS[self.workload].util_pct * self.load
 
 
 class Node:
@@ -65,9 +71,12 @@ class Node:
     def settle(self) -> None:
         """Call after any change."""
         for process in self.processes:
-            process.speed = 1.0 if process.training and not process.stopped else 0.0
+            process.speed = math.inf if process.training and not process.stopped else 0.0
+            process.load = 0.0
         for gpu in self.gpus:
             running = [process for process in self.on(gpu) if process.speed]
-            speeds, gpu.power_w = physics.share([p.workload for p in running], [p.bully for p in running])
-            for process, speed in zip(running, speeds, strict=True):
-                process.speed = min(process.speed, speed)
+            state = clocks.settle([p.workload for p in running], [p.bully for p in running], gpu.lock_mhz, gpu.limit_w)
+            gpu.clock_mhz, gpu.reasons, gpu.power_w = state.clock_mhz, state.reasons, state.power_w
+            for process, speed, load in zip(running, state.speeds, state.loads, strict=True):
+                if speed < process.speed:
+                    process.speed, process.load = speed, load

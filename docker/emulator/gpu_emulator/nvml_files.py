@@ -10,8 +10,10 @@ def publish(node: Node, folder: Path) -> None:
     for index, gpu in enumerate(node.gpus):
         counter_j = gpu.energy_j - gpu.counter_zero_j
         traits = ",".join([*gpu.faults, "paired" if node.paired else "-"])
+        energy = f"{node.at_s} {counter_j} {gpu.power_w} {gpu.resets}"
+        tuning = f"{gpu.clock_mhz} {gpu.reasons} {gpu.limit_w}"
         lines = [
-            f"{gpu.uuid} {gpu.minor} {physics.MEMORY_MIB} {node.at_s} {counter_j} {gpu.power_w} {gpu.resets} {traits}",
+            f"{gpu.uuid} {gpu.minor} {physics.MEMORY_MIB} {energy} {tuning} {traits}",
             *(f"{process.pid} {process.memory_mib} {process.util_pct}" for process in node.on(gpu)),
         ]
         _replace(folder / f"gpu{index}", "\n".join(lines))

@@ -20,18 +20,22 @@ BULLIED_SPEED = 0.6
 class Workload(NamedTuple):
     util_pct: float
     memory_mib: int
-    power_w: float
+    power_w: float  # at the highest clock
 
 
-def _rows(name: str) -> list[dict[str, str]]:
+def rows(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader(Path(__file__).with_name(name).read_text().splitlines()))
 
 
 WORKLOADS = {
     row["workload"]: Workload(float(row["util_pct"]), int(row["mem_peak_mib"]), float(row["gpu_power_w"]))
-    for row in _rows("workloads.csv")
-} | {"bully": Workload(8.0, 2000, 65.0)}
-SETS = {tuple(row["workloads"].split("+")): row for row in _rows("sets.csv")}
+    for row in rows("workloads.csv")
+} | {
+    "bully": Workload(8.0, 2000, 65.0),
+    "llama": Workload(100.0, 28000, 290.0),
+    "bloom": Workload(100.0, 28000, 380.0),  # at the highest clock, which the power limit keeps it from
+}
+SETS = {tuple(row["workloads"].split("+")): row for row in rows("sets.csv")}
 
 
 def share(names: Sequence[str], bullies: Sequence[bool]) -> tuple[list[float], float]:

@@ -1,5 +1,6 @@
 """The emulated driver: admits processes, tells each its pace, and publishes what NVML shows."""
 
+import os
 import selectors
 import socket
 import struct
@@ -7,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_emulator import nvml_files
+from gpu_emulator import nvml_files, tuning
 from gpu_emulator.link import Link, Message
 from gpu_emulator.node import Gpu, Node, Process
 
@@ -89,6 +90,8 @@ class Server:
                 return self._attach(link, request["workload"], gpus)
             case "train":
                 return self._train(self._processes[link], request["memory_mib"], request["bully"])
+            case "lock" | "unlock" | "limit":
+                return {"status": tuning.change(gpus[0], request, privileged=_peer(link)[1] in (0, os.geteuid()))}
             case "show":
                 return {"gpus": [self._describe(gpu) for gpu in sorted(self._node.gpus, key=lambda gpu: gpu.minor)]}
         for gpu in gpus or self._node.gpus:
@@ -96,7 +99,7 @@ class Server:
         return {}
 
     def _attach(self, link: Link, workload: str, gpus: list[Gpu]) -> Message:
-        pid, _, _ = struct.unpack("3i", link.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        pid, _ = _peer(link)
         context_mib = min(CONTEXT_MIB, *map(self._node.free_mib, gpus))
         self._processes[link] = Process(pid, workload, gpus, context_mib)
         self._node.processes.append(self._processes[link])
@@ -118,9 +121,18 @@ class Server:
             "uuid": gpu.uuid,
             "energy_j": gpu.energy_j,
             "power_w": gpu.power_w,
+            "clock_mhz": gpu.clock_mhz,
+            "locked_mhz": gpu.lock_mhz[1] if gpu.lock_mhz else None,
+            "limit_w": gpu.limit_w,
             "faults": sorted(gpu.faults),
             "processes": [{name: getattr(process, name) for name in shown} for process in self._node.on(gpu)],
         }
+
+
+def _peer(link: Link) -> tuple[int, int]:
+    """Its pid and uid."""
+    pid, uid, _ = struct.unpack("3i", link.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid
 
 
 def _inject(fault: str, gpu: Gpu) -> None:
