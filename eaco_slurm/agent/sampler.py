@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
+from eaco_slurm.agent.control.keeper import Pids
 from eaco_slurm.agent.control.node import NodeControl
 from eaco_slurm.agent.gpu.nvml import GpuProcess, Nvml, Reading
 from eaco_slurm.agent.jobs.owners import ProcessOwners
@@ -21,19 +22,23 @@ class Sampler:
         self._watchers = Watchers(files_wait_s)
 
     def sample(self) -> Sample:
-        time_s, readings = time.time(), self._nvml.read()
+        time_s, read_at = time.time(), time.monotonic()
+        readings = self._nvml.read()
         self._owners.update({process.pid for reading in readings for process in reading.processes}, ProcessTable())
-        frozen, interrupted = self._pauses()
+        frozen: tuple[Frozen, ...] | None = None
+        interrupted: Collection[int] = ()
+        if self._control:
+            on_node = self._owners.living(self._owners.members)
+            readings = [self._with_controls(self._control, reading, read_at, on_node) for reading in readings]
+            frozen, interrupted = self._control.freezer.confirm(on_node)
         # A process that is frozen by its cgroup does not show as stopped.
         standing = self._owners.stopped | self._pids_of({job.job for job in frozen or ()})
         progress = self._watchers.collect(self._owners.by_job(), standing | self._pids_of(interrupted))
         return Sample(time_s, tuple(self._by_job(reading, standing) for reading in readings), progress, frozen)
 
-    def _pauses(self) -> tuple[tuple[Frozen, ...] | None, frozenset[int]]:
-        if not self._control:
-            return None, frozenset()
-        jobs = self._owners.by_job()
-        return self._control.freezer.confirm({job: tuple(member.pid for member in jobs[job]) for job in jobs})
+    def _with_controls(self, control: NodeControl, reading: Reading, read_at: float, on_node: Pids) -> Reading:
+        here = self._owners.living(process.pid for process in reading.processes)
+        return replace(reading, gpu=replace(reading.gpu, controls=control.see(reading, read_at, here, on_node)))
 
     def _pids_of(self, jobs: Collection[int]) -> set[int]:
         return {pid for pid, member in self._owners.members.items() if member.job in jobs}

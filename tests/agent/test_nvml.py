@@ -38,7 +38,7 @@ def test_readings(emulator, job):
     before, readings, after = emulator.gpu(), Nvml().read(), emulator.gpu()
     assert [reading.gpu.slot for reading in readings] == [0, 1, 2, 3]
     busy, idle = readings[:2]
-    assert busy.gpu == GpuSample(before["uuid"], 0, 32768, 14392, 37, 123.75, busy.gpu.energy_j)
+    assert busy.gpu == GpuSample(before["uuid"], 0, 32768, 14392, 37, 123.75, busy.gpu.energy_j, clock_mhz=1530)
     assert before["index"] == 1
     assert before["energy_j"] < busy.gpu.energy_j < after["energy_j"]
     assert busy.processes == (GpuProcess(job.pid, 14392, 37),)

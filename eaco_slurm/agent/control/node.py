@@ -2,11 +2,16 @@
 
 import logging
 import time
+from typing import NamedTuple
 
 from eaco_slurm.agent.control import release
+from eaco_slurm.agent.control.clock_lock import ClockLock
 from eaco_slurm.agent.control.freezer import Freezer
 from eaco_slurm.agent.control.journal import Journal
-from eaco_slurm.agent.control.keeper import Keeper, Orders
+from eaco_slurm.agent.control.keeper import Keeper, Orders, Pids
+from eaco_slurm.agent.control.power_limit import PowerLimiter
+from eaco_slurm.agent.gpu.nvml import Reading
+from eaco_slurm.api.samples import Controls
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Agent
 
@@ -14,11 +19,37 @@ RESTORE_WAIT_S = 10
 log = logging.getLogger(__name__)
 
 
+class _Gpu(NamedTuple):
+    lock: ClockLock
+    lock_keeper: Keeper
+    limiter: PowerLimiter
+
+
 class NodeControl:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.freezer = Freezer(journal)
         self._keepers = [Keeper("frozen jobs", self.freezer)]
+        self._gpus: dict[str, _Gpu] = {}
+
+    def see(self, reading: Reading, read_at: float, here: Pids, on_node: Pids) -> Controls:
+        """Takes one GPU's part of a sample, and says what is in force there."""
+        gpu = self._gpus.get(reading.gpu.uuid) or self._add(reading.gpu.uuid, reading.gpu.slot)
+        tuning = reading.tuning
+        if gpu.lock.see(tuning, read_at, here, on_node):
+            gpu.lock_keeper.prompt()
+        own_mw, limit_mw = gpu.limiter.see(tuning, read_at)
+        return Controls(
+            lowest_mhz=min(tuning.clocks_mhz, default=None),
+            highest_mhz=max(tuning.clocks_mhz, default=None),
+            step_mhz=tuning.step_mhz,
+            locked_mhz=gpu.lock.locked_mhz,
+            why_no_lock=gpu.lock.why_not,
+            lowest_limit_w=_watts(tuning.lowest_limit_mw),
+            own_limit_w=_watts(own_mw),
+            limit_w=_watts(limit_mw),
+            why_no_limit=gpu.limiter.why_not,
+        )
 
     def give(self, orders: Orders) -> None:
         for keeper in self._keepers:
@@ -30,6 +61,16 @@ class NodeControl:
             keeper.close()
         for keeper in self._keepers:
             keeper.join(give_up_at)
+
+    def _add(self, uuid: str, slot: int) -> _Gpu:
+        lock, limiter = ClockLock(self._journal, uuid, slot), PowerLimiter(self._journal, uuid, slot)
+        self._gpus[uuid] = _Gpu(lock, Keeper(f"GPU {slot}'s clock", lock), limiter)
+        self._keepers += [self._gpus[uuid].lock_keeper, Keeper(f"GPU {slot}'s power limit", limiter)]
+        return self._gpus[uuid]
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000
 
 
 def take_control(agent: Agent) -> NodeControl | None:

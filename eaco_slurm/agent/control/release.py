@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from eaco_slurm.agent.control import frozen_job
+from eaco_slurm.agent.control.gpu_changes import Limited, Locked
 from eaco_slurm.agent.control.journal import Journal
 from eaco_slurm.agent.jobs.processes import ProcessTable
 from eaco_slurm.errors import EacoError
@@ -34,9 +35,31 @@ def release_job(agent: Agent, job: int) -> Results:
     return _release(Journal(agent.state_dir), lambda jobs, until: job in jobs or until <= time.monotonic())
 
 
+def restore_gpu(journal: Journal, kind: type[Locked] | type[Limited], uuid: str, is_due: _IsDue) -> Results:
+    name = f"{kind.kind}-{uuid}"
+    with journal.turn(name) as has_turn:
+        change = journal.read(name, kind)
+        results: Results = []
+        if isinstance(change, kind):
+            if not is_due(change.jobs, change.until):
+                return []
+            try:
+                change.undo(uuid)
+            except EacoError as error:
+                return [(f"GPU {change.slot}", EacoError(f"cannot undo its {kind.kind}: {error}"))]
+            results.append((f"GPU {change.slot}", change.undone))
+        if has_turn:
+            journal.remove(name)
+        return results
+
+
 def _release(journal: Journal, is_due: _IsDue) -> Results:
     try:
-        return _thaw_jobs(journal, is_due)
+        results = _thaw_jobs(journal, is_due)
+        for kind in (Locked, Limited):
+            for uuid in journal.subjects(kind.kind):
+                results += restore_gpu(journal, kind, uuid, is_due)
+        return results
     except OSError as error:
         return [("this node", EacoError(f"cannot read {journal.folder}: {error.strerror}"))]
 

@@ -1,15 +1,16 @@
-"""The one gateway to NVML. Its errors end here, as None or as a GPU's `trouble`."""
+"""The one gateway for reading NVML. Its errors end here, as None or as a GPU's `trouble`."""
 
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 import pynvml
 
+from eaco_slurm.agent.gpu.tuning import Tuning
 from eaco_slurm.api.samples import GpuSample
 from eaco_slurm.errors import EacoError
 
@@ -30,6 +31,7 @@ class GpuProcess:
 class Reading:
     gpu: GpuSample  # without its uses, since NVML knows no jobs
     processes: tuple[GpuProcess, ...] = ()
+    tuning: Tuning = field(default_factory=Tuning)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,8 @@ class _Device:
         self._uuid: str = pynvml.nvmlDeviceGetUUID(self._handle)
         self._slot: int = pynvml.nvmlDeviceGetMinorNumber(self._handle)
         self._since_us = 0
+        self._clocks_mhz: tuple[int, ...] = ()
+        self._lowest_limit_mw: int | None = None
 
     def read(self) -> Reading:
         try:
@@ -115,6 +119,7 @@ class _Device:
         trouble = self._mode_trouble()
         if not trouble and listed is None:
             trouble = "the driver does not list its processes"
+        tuning = self._tuning(util_pct)
         gpu = GpuSample(
             self._uuid,
             self._slot,
@@ -123,8 +128,33 @@ class _Device:
             power_w=None if power_mw is None else power_mw / 1000,
             energy_j=None if energy_mj is None else energy_mj / 1000,
             trouble=trouble,
+            clock_mhz=tuning.clock_mhz,
         )
-        return Reading(gpu, self._processes(listed or [], idle=util_pct == 0))
+        return Reading(gpu, self._processes(listed or [], idle=util_pct == 0), tuning)
+
+    def _tuning(self, util_pct: float | None) -> Tuning:
+        self._clocks_mhz = self._clocks_mhz or self._supported_clocks()
+        if not self._lowest_limit_mw and (limits := self._ask(pynvml.nvmlDeviceGetPowerManagementLimitConstraints)):
+            self._lowest_limit_mw = limits[0]
+        reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        if reasons is None:  # its name before driver 535
+            reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        return Tuning(
+            self._clocks_mhz,
+            self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_GRAPHICS),
+            util_pct,
+            held_by_setting=bool((reasons or 0) & pynvml.nvmlClocksEventReasonApplicationsClocksSetting),
+            held_by_power=bool((reasons or 0) & pynvml.nvmlClocksEventReasonSwPowerCap),
+            held_by_nothing=reasons == 0,
+            limit_mw=self._ask(pynvml.nvmlDeviceGetPowerManagementLimit),
+            lowest_limit_mw=self._lowest_limit_mw,
+        )
+
+    def _supported_clocks(self) -> tuple[int, ...]:
+        """Those that go with the highest memory clock, at which a GPU computes."""
+        if not (memory_mhz := self._ask(pynvml.nvmlDeviceGetSupportedMemoryClocks)):
+            return ()
+        return tuple(sorted(set(self._ask(pynvml.nvmlDeviceGetSupportedGraphicsClocks, max(memory_mhz)) or ())))
 
     def _ask(self, query: Callable[..., Any], *arguments: int, absent: Any = None) -> Any:
         """None if the driver cannot say, `absent` if it has nothing to list. Only a lost GPU raises."""

@@ -1,6 +1,7 @@
 """Sorts the processes on the GPUs into jobs' members and strangers, from one sample to the next."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from eaco_slurm.agent.jobs.processes import Gone, Member, ProcessTable
 
@@ -10,6 +11,7 @@ class ProcessOwners:
         self.members: dict[int, Member] = {}
         self.strangers: set[int] = set()
         self.stopped: set[int] = set()
+        self.exited: set[int] = set()
         self._missing: set[int] = set()
 
     def update(self, pids: set[int], table: ProcessTable) -> None:
@@ -27,7 +29,19 @@ class ProcessOwners:
         # Missing once, it has just exited. Missing twice, it lives where the agent cannot see it.
         self.strangers |= missing & self._missing
         self._missing = missing
-        self.stopped = {pid for pid in self.members if (status := table.status(pid)) and status.stopped}
+        statuses = {pid: table.status(pid) for pid in self.members}
+        self.stopped = {pid for pid, status in statuses.items() if status and status.stopped}
+        self.exited = {pid for pid, status in statuses.items() if not status}
+
+    def living(self, pids: Iterable[int]) -> dict[int | None, tuple[int, ...]]:
+        """These processes by job, and under None the strangers."""
+        jobs: dict[int | None, list[int]] = defaultdict(list)
+        for pid in pids:
+            if pid in self.strangers:
+                jobs[None].append(pid)
+            elif pid in self.members and pid not in self.exited:
+                jobs[self.members[pid].job].append(pid)
+        return {job: tuple(own) for job, own in jobs.items()}
 
     def by_job(self) -> dict[int, list[Member]]:
         jobs = defaultdict(list)

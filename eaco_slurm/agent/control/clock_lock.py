@@ -1,0 +1,130 @@
+"""Keeps one GPU's clock locked for its jobs, and for no others."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+from eaco_slurm.agent.control.gpu_changes import Locked
+from eaco_slurm.agent.control.journal import Journal
+from eaco_slurm.agent.control.keeper import Orders, Pids
+from eaco_slurm.agent.control.lever import Lever
+from eaco_slurm.agent.gpu import writes
+from eaco_slurm.agent.gpu.tuning import Tuning
+from eaco_slurm.agent.jobs.processes import ProcessTable
+from eaco_slurm.api.desired import Lock
+
+SETTLE_S = 1.0  # a reading so soon after a change may show the clock from before it
+SOMEONE_ELSES = "someone else has locked its clock"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    """By the last sample."""
+
+    tuning: Tuning
+    read_at: float
+    here: Pids
+    on_node: Pids
+    have_left: frozenset[int | None]  # this GPU, for others of the node
+
+    def suits(self, jobs: tuple[int, ...]) -> bool:
+        """A job's lock also goes on those of its GPUs that it has not used yet."""
+        return bool(jobs) and set(self.here) <= set(jobs) <= set(self.on_node) - self.have_left
+
+
+class ClockLock:
+    def __init__(self, journal: Journal, uuid: str, slot: int) -> None:
+        self._lever = Lever(Locked, journal, uuid, slot)
+        self._seen = _Seen(Tuning(), -math.inf, {}, {}, frozenset())
+        self._is_someone_elses = False
+        self._seen_to_hold_at = -math.inf
+
+    @property
+    def locked_mhz(self) -> int | None:
+        locked = self._lever.in_force
+        return locked.clock_mhz if locked and self._lever.is_recorded and not self._is_lifted(locked) else None
+
+    @property
+    def why_not(self) -> str | None:
+        if not self._seen.tuning.clocks_mhz:
+            return "the driver lists no clocks for it"
+        return SOMEONE_ELSES if self._is_someone_elses else self._lever.refusal
+
+    def see(self, tuning: Tuning, read_at: float, here: Pids, on_node: Pids) -> bool:
+        """Takes a sample, in the sampler's thread. Returns whether the keeper has something to undo."""
+        visitors = {*self._seen.have_left, *self._seen.here} & on_node.keys()
+        self._seen = _Seen(tuning, read_at, here, on_node, frozenset(visitors - here.keys()))
+        locked = self._lever.in_force
+        if locked and tuning.held_by_setting and tuning.clock_mhz == locked.clock_mhz:
+            self._seen_to_hold_at = read_at
+        # A power limit hides a lock above the clock that it allows.
+        if not locked and self._is_settled() and not tuning.held_by_power:
+            if tuning.looks_locked and not self._is_someone_elses:
+                log.warning("GPU %d: %s, so it is left alone", self._lever.slot, SOMEONE_ELSES)
+            self._is_someone_elses = tuning.looks_locked
+        return bool(locked and (self.locked_mhz is None or not self._seen.suits(locked.jobs)))
+
+    def obey(self, orders: Orders) -> None:
+        lock = next((lock for lock in orders.desired.locks if lock.slot == self._lever.slot), None)
+        if not (lock or self._lever.in_force):
+            return
+        with self._lever.turn():
+            self._let_go_if_lifted()
+            if self._lever.was_released_since(orders.sampled_at):
+                return
+            if not (lock and lock.for_s > 0 and self._seen.suits(lock.jobs)) or self.why_not:
+                self._lever.undo()
+                return
+            try:
+                self._lock(lock, orders.received_at + lock.for_s)
+            except (writes.DriverError, OSError) as error:
+                self._lever.give_up(error)
+
+    def expire(self) -> float:
+        if (locked := self._lever.in_force) and self._is_lifted(locked):
+            with self._lever.turn():
+                self._let_go_if_lifted()
+        return self._lever.expire(is_over=bool(locked and not self._seen.suits(locked.jobs)))
+
+    def restore(self) -> None:
+        self._lever.restore()
+
+    def _lock(self, lock: Lock, until: float) -> None:
+        tuning, before = self._seen.tuning, self._lever.in_force
+        locked = Locked(lock.slot, until, lock.jobs, tuning.supported_mhz(lock.clock_mhz))
+        self._lever.record(locked)
+        # After the record: an epilog that comes later finds it, and one that came earlier shows in a job that has gone.
+        if not all(self._is_running(job) for job in lock.jobs):
+            self._lever.undo()
+            if not before:
+                self._lever.forget()
+        elif before and before.clock_mhz == locked.clock_mhz:
+            self._lever.in_force = locked
+        else:
+            writes.lock_clock(self._lever.uuid, tuning.clocks_mhz[0], locked.clock_mhz)  # an idle GPU still slows down
+            self._lever.mark(locked)
+            log.info("GPU %d: its clock is locked at %d MHz", lock.slot, locked.clock_mhz)
+
+    def _is_running(self, job: int) -> bool:
+        table = ProcessTable()
+        return any(table.status(pid) for pid in self._seen.on_node.get(job, ()))
+
+    def _is_settled(self) -> bool:
+        return self._seen.read_at > self._lever.changed_at + SETTLE_S
+
+    def _is_lifted(self, locked: Locked) -> bool:
+        """Whether the GPU runs faster than our lock allows, as after somebody's reset, or under their own lock."""
+        tuning = self._seen.tuning
+        return self._is_settled() and (tuning.clock_mhz or 0) > locked.clock_mhz + (tuning.step_mhz or 0)
+
+    def _let_go_if_lifted(self) -> None:
+        if not (self._lever.in_force and self._is_lifted(self._lever.in_force)):
+            return
+        log.warning("GPU %d: someone else has changed its clock", self._lever.slot)
+        # A lock that was never seen to hold may be ours, at a clock that the driver chose. That must not be left.
+        if self._seen.tuning.held_by_setting and self._seen_to_hold_at > self._lever.changed_at:
+            self._is_someone_elses = True
+            self._lever.forget()
+        else:
+            self._lever.undo()

@@ -1,0 +1,41 @@
+"""`eaco agent`, killed by SIGKILL just before or after its Nth signal or write to NVML."""
+
+import itertools
+import os
+import signal
+import sys
+
+from eaco_slurm.agent.control import frozen_job, node
+from eaco_slurm.agent.gpu import writes
+from eaco_slurm.cli.main import main
+
+
+def die_at(last):
+    moments = itertools.count()
+
+    def pass_a_moment():
+        if next(moments) == last:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def watched(call):
+        def step(*arguments):
+            pass_a_moment()
+            call(*arguments)
+            pass_a_moment()
+
+        return step
+
+    start = node.NodeControl.__init__
+
+    def start_watching(self, journal):
+        for name in ("lock_clock", "unlock_clock", "set_power_limit"):
+            setattr(writes, name, watched(getattr(writes, name)))
+        frozen_job._send = watched(frozen_job._send)
+        start(self, journal)
+
+    node.NodeControl.__init__ = start_watching
+
+
+if __name__ == "__main__":
+    die_at(int(sys.argv[1]))
+    main(["agent"])
