@@ -1,0 +1,1 @@
+"""Keeps the draw of all GPUs under the cap of the site."""

@@ -1,0 +1,1 @@
+"""Lowers the clocks of jobs within their budgets."""

@@ -1,0 +1,143 @@
+"""Plans the next round of the jobs on some GPUs: whether they may be locked, at which clock, and for how long."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from eaco_slurm.core.actions import Stretch
+from eaco_slurm.core.clocks import prices
+from eaco_slurm.core.clocks.choice import Candidate, Choice, choose
+from eaco_slurm.core.clocks.meter import LONGEST_PROBE, Meter
+from eaco_slurm.core.model import ClockRange, Phase, Reading, Snapshot
+from eaco_slurm.core.place import time_limits
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.core.rules import ClockRules
+from eaco_slurm.core.state.budget import Budgets
+from eaco_slurm.core.state.job import TrackedJob
+from eaco_slurm.core.state.occupancy import Occupancy
+
+# A round lasts this share of the job's age, within these numbers of readings.
+ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.5, 20, 160
+PROBE_SHARE = 0.06  # of a round
+SHORTEST_PROBE = 3  # readings
+# The share of its budget that a job which is light enough to share may spend on its clock. The rest is for company.
+LIGHT_SHARE = 0.7
+NO_GAIN = Reason(Code.NO_GAIN, "a lower clock would save too little for the time that it costs")
+NO_SLACK = Reason(Code.BUDGET, "its budget leaves no room for a lower clock now")
+OTHERS_WAIT = Reason(Code.OTHERS_WAIT, "other jobs are waiting for its nodes, so it keeps its free clock")
+NO_TIME = Reason(Code.DEADLINE, "a lower clock could make it miss its deadline or run into its time limit")
+
+
+class Plan(NamedTuple):
+    reason: Reason
+    clock_mhz: int | None = None  # None is a rest at the free clock
+    lasts_s: float = 0.0
+    probe_readings: int = SHORTEST_PROBE  # after it
+    stretches: tuple[Stretch, ...] = ()  # that must come first
+
+
+def why_not_lockable(tracked: TrackedJob, occupancy: Occupancy) -> Reason | None:
+    if not tracked.job.tunable:
+        return Reason(Code.NO_LOCK, "a job on its GPUs must keep its free clock")
+    ranges = set()
+    for name, slot in tracked.gpus:
+        node = occupancy.nodes.get(name)
+        if node is None or node.clocks is None or slot in node.no_locks:
+            return Reason(Code.NO_LOCK, f"the clock of GPU {slot} of {name} cannot be locked")
+        ranges.add(node.clocks)
+    return Reason(Code.NO_LOCK, "its GPUs do not have the same clocks") if len(ranges) > 1 else None
+
+
+def must_stop(meter: Meter, reading: Reading) -> bool:
+    """Whether this reading ends the job's round early."""
+    tracked = meter.tracked
+    return meter.has_changed or reading.limit_w is not None or tracked.ledger.slack_s < _reserve_s(tracked) / 2
+
+
+def _reserve_s(tracked: TrackedJob) -> float:
+    """The slack that no lock may touch. In company that is more than the guard ever asks for."""
+    rules = tracked.rules
+    return 2 * rules.reserve_s + (2 * (rules.undo_s + rules.restart_s) if tracked.neighbours else 0.0)
+
+
+class Planner:
+    def __init__(self, snapshot: Snapshot, occupancy: Occupancy, budgets: Budgets, clock_rules: ClockRules) -> None:
+        self.now_s, self._snapshot, self._occupancy = snapshot.now_s, snapshot, occupancy
+        self._budgets, self._rules, self._queue_slowdown = budgets, budgets.rules, clock_rules.queue_slowdown
+        self._updates_left = snapshot.updates_left / 2  # the rest is for placements
+
+    def may_update(self) -> bool:
+        self._updates_left -= Stretch.updates
+        return self._updates_left >= 0
+
+    def plan(self, jobs: Sequence[TrackedJob], meters: Sequence[Meter], gives_way: bool, turn: int) -> Plan:
+        """`jobs` are all that are linked by shared GPUs, and `meters` are theirs."""
+        round_s = self._round_s(jobs)
+        for tracked in jobs:
+            tracked.settle(self.now_s)
+            if reason := why_not_lockable(tracked, self._occupancy) or self._why_unsettled(tracked):
+                return Plan(reason, lasts_s=self._rules.trial_s)
+        clocks = self._occupancy.nodes[jobs[0].gpus[0].node].clocks
+        assert clocks is not None
+        candidates = [self._candidate(meter, clocks, round_s, gives_way) for meter in meters]
+        other_w = prices.other_w(jobs, self._occupancy, self._budgets, self._snapshot.site.sleeps)
+        choice = choose(candidates, clocks, other_w, round_s, turn)
+        if choice.clock_mhz is None:
+            if not choice.would_gain:
+                return Plan(NO_GAIN, lasts_s=2 * round_s)
+            return Plan(OTHERS_WAIT, lasts_s=2 * round_s) if gives_way else Plan(NO_SLACK, lasts_s=round_s / 2)
+        return self._fit_limits(jobs, choice, 1 - choice.clock_mhz / clocks.highest_mhz, gives_way)
+
+    def _round_s(self, jobs: Sequence[TrackedJob]) -> float:
+        age_s = min(self.now_s - tracked.ledger.steps_from_s for tracked in jobs)
+        reading_s = self._rules.reading_s
+        return min(max(ROUND_SHARE * age_s, SHORTEST_ROUND * reading_s), LONGEST_ROUND * reading_s)
+
+    def _why_unsettled(self, tracked: TrackedJob) -> Reason | None:
+        if tracked.ledger.limit_w is not None:
+            return Reason(Code.POWER_CAP, "the power cap holds it down already")
+        is_on_trial = tracked.hosts and self.now_s <= tracked.trial_end_s
+        if is_on_trial or tracked.running is None or tracked.running.phase is not Phase.RUNNING:
+            return Reason(Code.UNSETTLED, "a job on its GPUs is on trial, paused or leaving")
+        return None
+
+    def _candidate(self, meter: Meter, clocks: ClockRange, round_s: float, gives_way: bool) -> Candidate:
+        tracked, rules = meter.tracked, self._rules
+        ledger, budget = tracked.ledger, tracked.job.max_slowdown - 1
+        may_share = tracked.job.shares and (tracked.util_pct or 100.0) < rules.max_util_pct
+        share = LIGHT_SHARE if may_share else 1.0
+        ceiling = 1 + budget * rules.overdraft
+        return Candidate(
+            meter.curve(),
+            ledger.free_mhz or clocks.highest_mhz,
+            meter.solo_w * len(tracked.gpus),
+            meter.is_timed and not tracked.neighbours,
+            max(tracked.slowdown.plus(1), 1.0),
+            1 + budget * share,
+            min(ceiling, self._queue_slowdown) if gives_way else ceiling,
+            ledger.slack_s - _reserve_s(tracked),
+            unspent_s=budget * share * ledger.progress_s - ledger.lost_s,
+            horizon_s=max(2 * round_s, ledger.progress_s / 4),
+        )
+
+    def _fit_limits(self, jobs: Sequence[TrackedJob], choice: Choice, worst_loss: float, gives_way: bool) -> Plan:
+        """Cut the round to the time that each job can be given, and ask for that time."""
+        lasts_s, reservations = choice.lasts_s, self._snapshot.reservations
+        for tracked in jobs:
+            lasts_s = min(lasts_s, time_limits.room_s(tracked, self._budgets, reservations) / worst_loss)
+        if lasts_s < min(choice.lasts_s, SHORTEST_ROUND * self._rules.reading_s / 2):
+            return Plan(NO_TIME, lasts_s=self._rules.stint_s)
+        stretches = (time_limits.stretch_ahead(one, lasts_s * worst_loss, reservations, "its clock") for one in jobs)
+        readings = math.ceil(PROBE_SHARE * lasts_s / self._rules.reading_s)
+        probe_readings = min(max(readings, SHORTEST_PROBE), LONGEST_PROBE)
+        return Plan(_reason(choice, gives_way), choice.clock_mhz, lasts_s, probe_readings, tuple(filter(None, stretches)))
+
+
+def _reason(choice: Choice, gives_way: bool) -> Reason:
+    sentence = (
+        f"at {choice.clock_mhz} MHz it should take {100 * (1 - choice.energy):.0f}% less GPU energy,"
+        f" and run {choice.slowdown:.2f} times as long"
+    )
+    if gives_way:
+        return Reason(Code.OTHERS_WAIT, f"{sentence}; it gives up no more while other jobs wait")
+    return Reason(Code.SAVES_ENERGY, sentence)

@@ -1,0 +1,29 @@
+"""What a second of a job's time costs beside the draw of its GPUs, in watts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from eaco_slurm.core.place.cost import GPU_WEIGHT, last_end, static_w
+from eaco_slurm.core.state.budget import Budgets
+from eaco_slurm.core.state.job import TrackedJob
+from eaco_slurm.core.state.occupancy import Occupancy
+
+LEAST_ALPHA = 0.001  # keeps the price of time finite
+
+
+def other_w(jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, nodes_sleep: bool) -> float:
+    """For jobs that get one clock. It weighs time and nodes as a placement does."""
+    alpha = max(budgets.rules.alpha, LEAST_ALPHA)
+    uses = Counter(gpu.node for tracked in jobs for gpu in tracked.gpus)
+    taken = Counter(gpu.node for gpu in dict.fromkeys(gpu for tracked in jobs for gpu in tracked.gpus))
+    total_w = 0.0
+    for name, gpus in taken.items():
+        node = occupancy.nodes[name]
+        total_w += (1 - alpha) / alpha * static_w(node) * uses[name] / node.gpu_count
+        total_w -= node.gpu_idle_w * (uses[name] - gpus)  # which each job on a shared GPU has counted as its own
+        if nodes_sleep:
+            total_w += GPU_WEIGHT * node.base_w * gpus / node.gpu_count
+            others = [other for other in occupancy.jobs_on(name) if other not in jobs]
+            if not others or last_end(jobs, budgets).in_s >= last_end(others, budgets).in_s:
+                total_w += (1 - GPU_WEIGHT) * (static_w(node) - node.gpu_idle_w * gpus)
+    return total_w
