@@ -1,0 +1,140 @@
+"""Keeps the GPUs' power limits in step with the cap and the jobs, and gives back the time that they take."""
+
+import math
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import replace
+
+from eaco_slurm.core import lifecycle
+from eaco_slurm.core.actions import Action, LimitPower, Stretch
+from eaco_slurm.core.cap.claims import claim_of, is_held_down, pace_under_limit
+from eaco_slurm.core.cap.plan import Claim, share_out
+from eaco_slurm.core.model import Gpu, PowerRange, Reading, Snapshot
+from eaco_slurm.core.place import time_limits
+from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.core.rules import ClockRules, Rules
+from eaco_slurm.core.state.job import TrackedJob
+from eaco_slurm.core.state.tracker import Tracker
+
+Group = tuple[tuple[TrackedJob, ...], PowerRange, float]  # the jobs on some GPUs, their range, and their idle watts
+LEAST_SETTLE_S = 3.0
+FREE_AGAIN = Reason(Code.POWER_CAP, "the power cap no longer holds it down")
+
+
+class Limiter:
+    def __init__(self, rules: Rules, clock_rules: ClockRules, tracker: Tracker) -> None:
+        self.limits_w: Mapping[Gpu, float] = {}
+        self.shortfall_w = 0.0
+        self.spare_w = math.inf  # that no job wants
+        self._tracker, self._expiry_s = tracker, clock_rules.cap_expiry_s
+        self._settle_s = max(rules.reading_s / 2, LEAST_SETTLE_S)  # until an order is surely in force
+        self._cap_w: float | None = None
+        self._planned_at = -math.inf
+        self._paces: dict[TrackedJob, float] = {}  # of the jobs with news of a limit
+        self._told: set[str] = set()
+
+    def observe(self, tracked: TrackedJob, reading: Reading, interval_s: float) -> Reading:
+        """Count what a limit has cost. Returns the reading, without a limit that did nothing."""
+        ledger = tracked.ledger
+        if reading.limit_w is None and ledger.limit_w is None:
+            return reading
+        node = self._tracker.occupancy.nodes.get(tracked.gpus[0].node) if tracked.gpus else None
+        if node is None or tracked.paused or not is_held_down(tracked, reading, node):
+            is_steady = ledger.limit_w is None and (reading.steady or not (reading.locked_mhz or ledger.locked_mhz))
+            ledger.limit_w = None
+            if tracked.job.id in self._told:
+                self._paces[tracked] = 1.0
+            return replace(reading, limit_w=None, steady=is_steady)
+        pace = self._paces[tracked] = pace_under_limit(tracked, reading, node)
+        ledger.limit_w = reading.limit_w
+        ledger.charge_to_cap(interval_s, pace)
+        return reading
+
+    def forget(self, job_id: str) -> None:
+        self._told.discard(job_id)
+
+    def plan(self, snapshot: Snapshot) -> None:
+        if snapshot.cap_w is None:
+            if self._cap_w is not None:
+                self._cap_w, self.limits_w, self.shortfall_w, self.spare_w = None, {}, 0.0, math.inf
+            return
+        if snapshot.cap_w == self._cap_w and snapshot.now_s < self._planned_at + self._settle_s:
+            return
+        self._cap_w, self._planned_at = snapshot.cap_w, snapshot.now_s
+        groups, fixed_w = self._groups(snapshot)
+        claims = [claim_of(jobs, len(gpus), power, idle_w) for (jobs, power, idle_w), gpus in groups.items()]
+        cap_w = snapshot.cap_w - fixed_w
+        self.spare_w = cap_w - sum(claim.gpus * claim.at(0.0) for claim in claims)
+        self.shortfall_w = max(sum(claim.gpus * claim.lowest_w for claim in claims) - cap_w, 0.0)
+        shares = list(zip(groups.values(), claims, share_out(cap_w, claims), strict=True))
+        limits_w = self._approach(shares, cap_w) | self._for_sleepers(snapshot)
+        if limits_w != self.limits_w:
+            self.limits_w = limits_w
+
+    def actions(self, snapshot: Snapshot, busy: Container[str]) -> Iterator[Action]:
+        paces, self._paces = self._paces, {}
+        updates_left = snapshot.updates_left
+        for tracked, pace in paces.items():
+            if tracked.running is None or not lifecycle.allows(tracked.running.phase, LimitPower):
+                continue
+            yield from self._tell(tracked)
+            # Its limit holds until the expiry if the daemon dies, and then nobody stretches its time.
+            ahead_s = min(self._expiry_s, time_limits.own_limit_s(tracked.job) / max(pace, 0.1)) * (1 - pace)
+            if pace < 1 and tracked.job.id not in busy and updates_left >= Stretch.updates:
+                stretch = time_limits.stretch_ahead(tracked, ahead_s, snapshot.reservations, "the power cap")
+                if stretch:
+                    updates_left -= stretch.updates
+                    yield stretch
+
+    def _tell(self, tracked: TrackedJob) -> Iterator[LimitPower]:
+        job_id, limit_w = tracked.job.id, tracked.ledger.limit_w
+        if limit_w is None and job_id in self._told:
+            self._told.remove(job_id)
+            yield LimitPower(job_id, FREE_AGAIN)
+        elif limit_w is not None and job_id not in self._told:
+            self._told.add(job_id)
+            sentence = f"the site's power cap holds each of its GPUs to {limit_w:.0f} W"
+            yield LimitPower(job_id, Reason(Code.POWER_CAP, sentence), limit_w)
+
+    def _groups(self, snapshot: Snapshot) -> tuple[dict[Group, list[Gpu]], float]:
+        """The GPUs that get one limit each, and the watts that are kept for those that cannot be limited."""
+        groups: dict[Group, list[Gpu]] = {}
+        occupancy, fixed_w = self._tracker.occupancy, 0.0
+        # A GPU that no agent has described is taken for the hungriest that one has.
+        most_w = max((node.power.own_w for node in snapshot.nodes if node.power), default=0.0)
+        for node in snapshot.nodes:
+            if not node.awake and occupancy.is_empty(node.name):
+                continue
+            on_slots = {slot: company.jobs for company in occupancy.companies(node.name) for slot in company.slots}
+            for slot in range(node.gpu_count):
+                jobs = on_slots.get(slot, ())
+                if node.power and slot not in node.no_limits:
+                    groups.setdefault((jobs, node.power, node.gpu_idle_w), []).append(Gpu(node.name, slot))
+                elif jobs or node.usable:
+                    fixed_w += node.power.own_w if node.power else max(most_w, node.gpu_idle_w)
+                else:
+                    fixed_w += node.gpu_idle_w
+        return groups, fixed_w
+
+    def _approach(self, shares: list[tuple[list[Gpu], Claim, float]], cap_w: float) -> dict[Gpu, float]:
+        """Lower at once, and raise only by what earlier orders have left free: each node obeys at its own moment."""
+        steps = [
+            (gpu, claim, self.limits_w.get(gpu, claim.own_w), goal_w) for gpus, claim, goal_w in shares for gpu in gpus
+        ]
+        free_w = cap_w - sum(present_w for _, _, present_w, _ in steps)
+        raises_w = sum(max(goal_w - present_w, 0.0) for _, _, present_w, goal_w in steps)
+        share = min(max(free_w, 0.0) / raises_w, 1.0) if raises_w else 1.0
+        limits_w = {}
+        for gpu, claim, present_w, goal_w in steps:
+            limit_w = goal_w if goal_w <= present_w or share == 1 else present_w + share * (goal_w - present_w)
+            if limit_w < claim.own_w:
+                limits_w[gpu] = max(float(math.floor(limit_w)), claim.lowest_w)
+        return limits_w
+
+    def _for_sleepers(self, snapshot: Snapshot) -> dict[Gpu, float]:
+        """A node that wakes gets the lowest limits with its first reply."""
+        return {
+            Gpu(node.name, slot): node.power.lowest_w
+            for node in snapshot.nodes
+            if node.power and not node.awake and self._tracker.occupancy.is_empty(node.name)
+            for slot in range(node.gpu_count)
+        }
