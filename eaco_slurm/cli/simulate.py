@@ -11,14 +11,14 @@ from typing import Literal, TextIO
 import click
 
 from eaco_slurm import settings
-from eaco_slurm.core.rules import Rules
 from eaco_slurm.errors import EacoError
+from eaco_slurm.settings import Settings
 from eaco_slurm.sim import summary
 from eaco_slurm.sim.folder import DEFAULT, read_scenario
 from eaco_slurm.sim.page import page
 from eaco_slurm.sim.replay import assumptions, replay, replayable, scenarios_of
 from eaco_slurm.sim.results import Result, write_schedule
-from eaco_slurm.sim.run import POLICIES, REFERENCE, run
+from eaco_slurm.sim.run import ONE_LEVER, POLICIES, REFERENCE, run
 from eaco_slurm.sim.scenario import Scenario
 from eaco_slurm.slurm.formats.dumps import read_dump
 
@@ -30,9 +30,10 @@ PATH = click.Path(path_type=Path)
 @click.option(
     "--policy",
     "policies",
-    type=click.Choice(list(POLICIES), case_sensitive=False),
+    type=click.Choice([*POLICIES, *ONE_LEVER], case_sensitive=False),
     multiple=True,
-    help="A policy to run; repeat it for several.  [default: all; with --sacct, fifo and eaco]",
+    help="A policy to run; repeat it for several. eaco-sharing and eaco-clocks use one lever each.  "
+    "[default: all but these two; with --sacct, fifo and eaco]",
 )
 @click.option("--schedule", type=PATH, metavar="OUT.csv", help="Write the schedule of eaco, or of the only policy.")
 @click.option("--html", type=PATH, metavar="FILE", help="Draw energy, runtime and awake nodes over time.")
@@ -58,8 +59,8 @@ def simulate(
 ) -> None:
     """Simulate a cluster under EaCO and the baselines. Needs neither Slurm nor GPUs.
 
-    SCENARIO_DIR holds cluster.toml, jobs.csv, workloads.csv and sets.csv. Without it, 600 jobs of the paper's four
-    workloads run on 64 nodes.
+    SCENARIO_DIR holds cluster.toml, jobs.csv, workloads.csv and sets.csv, and curves.csv for clocks. Without it, 600
+    jobs of the paper's four workloads run on 64 nodes.
 
     \b
     Examples:
@@ -86,7 +87,7 @@ def simulate(
 def _compare(
     scenario: Scenario, policies: list[str], seed: int, schedule: Path | None, html: Path | None, as_json: bool
 ) -> None:
-    results = {result.policy: result for result in _run_all(policies, settings.load().policy, seed, scenario)}
+    results = {result.policy: result for result in _run_all(policies, settings.load(), seed, scenario)}
     shown = [results[policy] for policy in policies]
     if schedule:
         with _writing(schedule) as file:
@@ -109,7 +110,7 @@ def _replay(
 ) -> None:
     site, jobs = settings.load(), read_dump(dump, fields)
     scenarios = scenarios_of(jobs, str(dump), site, gpus)
-    replays = replay(scenarios, partial(_run_all, policies, site.policy, seed))
+    replays = replay(scenarios, partial(_run_all, policies, site, seed))
     references = {one.mix: one for one in replays if one.result.policy == REFERENCE}
     shown = [one for one in replays if one.result.policy in policies]
     if html:
@@ -129,12 +130,12 @@ def _replay(
     click.echo("\nA dump does not say how jobs use their GPUs. Assumed:\n" + "\n".join(f"- {line}" for line in assumed))
 
 
-def _run_all(policies: Sequence[str], rules: Rules, seed: int, scenario: Scenario) -> list[Result]:
+def _run_all(policies: Sequence[str], site: Settings, seed: int, scenario: Scenario) -> list[Result]:
     results = []
     for policy in dict.fromkeys((REFERENCE, *policies)):
-        jobs, label = len(scenario.jobs), f"simulating {policy:<11}"
+        jobs, label = len(scenario.jobs), f"simulating {policy:<12}"
         with click.progressbar(length=jobs, label=label, file=sys.stderr, update_min_steps=jobs // 200 + 1) as bar:
-            results.append(run(scenario, policy, rules, seed, partial(bar.update, 1)))
+            results.append(run(scenario, policy, site.policy, seed, partial(bar.update, 1), site.clocks))
             bar.update(jobs)
     return results
 

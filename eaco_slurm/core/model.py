@@ -251,3 +251,8 @@ class Reading:
     locked_mhz: int | None = None  # the lowest lock that the agents reported on its GPUs
     limit_w: float | None = None  # the lowest power limit that the agents had set on them
     steady: bool = True  # false if a lock or a limit changed within the reading, or its GPUs' locks differ
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it was taken with no lock and no limit of EaCO's."""
+        return self.steady and self.locked_mhz is None and self.limit_w is None

@@ -6,6 +6,8 @@ from itertools import count
 
 from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Action, Restart
+from eaco_slurm.core.cap.limiter import Limiter
+from eaco_slurm.core.clocks.tuner import Tuner
 from eaco_slurm.core.guard import Guard, is_alarming, is_short_of_slack
 from eaco_slurm.core.lifecycle import Timing, changed_jobs
 from eaco_slurm.core.model import Job, Phase, Reading, Signature, Snapshot
@@ -38,7 +40,6 @@ from eaco_slurm.core.state.tracker import Tracker
 
 class Policy:
     def __init__(self, rules: Rules, timing: Timing | None = None, clocks: ClockRules | None = None) -> None:
-        self._clocks = clocks or ClockRules()
         self.rules, self._timing = rules, timing or Timing(max_pause_s=rules.max_pause_s)
         self._profiles, self._runtimes, self._interference = Profiles(), Runtimes(rules.stint_s), Interference()
         self._tracker = Tracker(rules, self._profiles, self._interference)
@@ -47,6 +48,10 @@ class Policy:
         self._line = Line()
         self._announcer = Announcer(self._timing.lease_s)
         self._mover = Mover(self._capacities, self._interference)
+        self.tuner = Tuner(rules, clocks or ClockRules(), self._tracker)
+        self._tracker.on_change = self.tuner.follow
+        self._limiter = Limiter(rules, clocks or ClockRules(), self._tracker)
+        self._orders = Orders()
         self._checkpointed: dict[str, TrackedJob] = {}
         self._early_checkpoints: dict[str, float] = {}  # that a starting daemon hears of before its first snapshot
         self._outcomes: list[Run | Outcome] = []
@@ -66,6 +71,8 @@ class Policy:
         for job_id in early.keys() & tracker.running.keys():
             self.checkpointed(job_id, early[job_id])
         budgets = Budgets(now_s, self.rules, self._runtimes, self._fragmentation)
+        self._limiter.plan(snapshot)
+        budgets.spare_w = self._limiter.spare_w
 
         # 2. Follow up the steps that are under way. Each of these stages leaves alone the jobs changed before it.
         actions = list(self._follow_up(snapshot))
@@ -87,10 +94,19 @@ class Policy:
         # 5. Move jobs to save energy, unless that would lose them their GPUs to a job that waits.
         if self.rules.moves and self.rules.placement == "energy" and not (snapshot.why_not_sharing or placing):
             actions += self._move(snapshot, budgets, changed_jobs(actions))
-        return [lifecycle.with_expiry(action, now_s, self._timing) for action in actions + placing]
+        actions += placing
+
+        # 6. Give back the time that the power cap takes, and spend what is left of each budget on a lower clock.
+        actions += self._limiter.actions(snapshot, changed_jobs(actions))
+        actions += self.tuner.actions(snapshot, self._line, budgets, changed_jobs(actions))
+        return [lifecycle.with_expiry(action, now_s, self._timing) for action in actions]
 
     def orders(self) -> Orders:
-        return Orders()
+        """The locks and the limits that the last decision wants. It is the same object while they do not change."""
+        orders = Orders(self.tuner.locks(), self._limiter.limits_w, self._limiter.shortfall_w)
+        if orders != self._orders:
+            self._orders = orders
+        return self._orders
 
     def violations(self, snapshot: Snapshot, actions: Sequence[Action]) -> list[str]:
         """The invariants that do not hold after this snapshot has been answered with these actions."""
@@ -103,12 +119,15 @@ class Policy:
             self._interference.learn(lesson)
         else:
             self._runtimes.learn(lesson)
+            self.tuner.learn(lesson)
             self._profiles.learn(lesson, next(self._lessons))
 
     def observe(self, reading: Reading) -> None:
         tracked = self._tracker.running.get(reading.job)
-        if tracked is None:
+        if tracked is None or (interval_s := tracked.interval_s(reading)) <= 0:
             return
+        reading = self._limiter.observe(tracked, reading, interval_s)
+        self.tuner.observe(tracked, reading, interval_s)
         if self._tracker.observe(tracked, reading):
             self._fragmentation.note(tracked.util_pct or 0.0, tracked.peak_mib)
             self._next_pass_at = -math.inf  # it can host now, and vouches for its workload
@@ -134,6 +153,8 @@ class Policy:
     def finish(self, job_id: str, end_s: float, completed: bool) -> Run | None:
         """Learn from a job that has ended, and forget it. Returns its run, if it ever started."""
         tracked, run = self._tracker.jobs.get(job_id), None
+        self.tuner.forget(job_id, end_s)
+        self._limiter.forget(job_id)
         if tracked is not None and tracked.ledger.settled_s is not None:
             if tracked.hosts and not (tracked.ledger.judged or tracked.ledger.failed):
                 self._record(tracked, failed=False)
@@ -145,6 +166,7 @@ class Policy:
             runtime_s = tracked.ledger.progress_s + (end_s - tracked.ledger.settled_s)
             run = tracked.to_run(runtime_s if completed and runtime_s > 0 else None)
             self._runtimes.learn(run)
+            self.tuner.learn(run)
             self._profiles.learn(run, job_id)
         self._tracker.forget(job_id, end_s)
         self._checkpointed.pop(job_id, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.sim.scenario import Arrival, Cluster, MeasuredSet, Scenario, Workload
+from eaco_slurm.sim.scenario import Arrival, AtClock, Cluster, MeasuredSet, Scenario, Workload
 from eaco_slurm.table_files import Row, read_table
 from eaco_slurm.text_files import parse_toml, read_text
 
@@ -42,7 +42,9 @@ def read_scenario(folder: Path) -> Scenario:
     workloads = _read_workloads(folder / "workloads.csv", cluster)
     names = {name.lower(): name for name in workloads}
     sets = _read_sets(folder / "sets.csv", names)
-    return Scenario(folder.resolve().name, cluster, workloads, sets, _read_jobs(folder / "jobs.csv", cluster, names))
+    jobs = _read_jobs(folder / "jobs.csv", cluster, names)
+    curves = _read_curves(folder / "curves.csv", cluster, names) if (folder / "curves.csv").exists() else {}
+    return Scenario(folder.resolve().name, cluster, workloads, sets, jobs, curves)
 
 
 def _read_cluster(path: Path) -> Cluster:
@@ -126,6 +128,18 @@ def _read_sets(path: Path, known: Mapping[str, str]) -> dict[tuple[str, ...], Me
             raise row.error(f"the set {'+'.join(key)} is listed twice")
         sets[key] = MeasuredSet(tuple(speed for _, speed in members), row.optional("gpu_power_w"))
     return sets
+
+
+def _read_curves(path: Path, cluster: Cluster, known: Mapping[str, str]) -> dict[str, tuple[AtClock, ...]]:
+    rows: dict[str, dict[float, AtClock]] = {}
+    for row in read_table(path, ("workload", "clock_mhz", "speed", "gpu_power_w")):
+        if cluster.max_clock_mhz is None:
+            raise row.error(f"a curve needs {', '.join(CLOCK_KEYS)} in cluster.toml")
+        name, clock_mhz = _workload(row, row.text("workload"), known), row.number("clock_mhz", 1, cluster.max_clock_mhz)
+        if clock_mhz in rows.setdefault(name, {}):
+            raise row.error(f"{name} is listed twice at {clock_mhz:g} MHz")
+        rows[name][clock_mhz] = AtClock(clock_mhz, row.number("speed", 0.001, 2), row.number("gpu_power_w"))
+    return {name: tuple(sorted(curve.values())) for name, curve in rows.items()}
 
 
 def _read_jobs(path: Path, cluster: Cluster, known: Mapping[str, str]) -> tuple[Arrival, ...]:

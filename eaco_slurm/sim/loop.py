@@ -7,16 +7,17 @@ from enum import IntEnum
 from itertools import count
 from typing import Protocol
 
-from eaco_slurm.core.actions import Action, Answer, EndLease, Lease, Resume
-from eaco_slurm.core.model import Reading, Snapshot
+from eaco_slurm.core.actions import Action, Answer, EndLease, Lease, Resume, SetClock
+from eaco_slurm.core.clocks.tuner import Tuner
+from eaco_slurm.core.model import ClockRange, Reading, Snapshot
 from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.daemon.executor import Done
 from eaco_slurm.daemon.scheduler import Scheduler
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.sim.results import Sample
-from eaco_slurm.sim.scenario import Scenario
-from eaco_slurm.sim.sensor import Sensors
+from eaco_slurm.sim.scenario import Cluster, Scenario
+from eaco_slurm.sim.sensor import TICK_S, Sensors
 from eaco_slurm.sim.slurm.controller import Controller, Listener
 from eaco_slurm.sim.slurm.gateway import SimulatedSlurm
 from eaco_slurm.sim.slurm.jobs import SimJob
@@ -51,10 +52,19 @@ class Event(IntEnum):
 class Simulation(Listener):
     """With no policy it is plain Slurm."""
 
-    def __init__(self, scenario: Scenario, setup: Setup, settings: Settings, policy: Policy | None, seed: int) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        setup: Setup,
+        settings: Settings,
+        policy: Policy | None,
+        seed: int,
+        tuner: Tuner | None = None,
+    ) -> None:
         self.world, self.lives = World(scenario), [Life(arrival) for arrival in scenario.jobs]
         self.samples: list[Sample] = []
-        self._scenario, self._policy = scenario, policy
+        self._scenario, self._policy, self._tuner = scenario, policy, tuner
+        self._on_gpus: dict[str, Life] = {}  # by Slurm's id
         self._controller = Controller(setup, self)
         self._slurm = SimulatedSlurm(self._controller)
         self._scheduler = Scheduler(settings, self._slurm, policy.decide, _refuse_failure) if policy else None
@@ -78,7 +88,10 @@ class Simulation(Listener):
         step_s = (max(job.submit_s + job.duration_s for job in jobs) - sample_at) / SAMPLES
         while self._done < len(jobs) or self.world.draws_static_power:
             next_event_at = self._events[0][0] if self._events else math.inf
-            now_s, done = min(next_event_at, controller.next_timer_at, self._sensors.next_at), self._done
+            now_s, done = (
+                min(next_event_at, controller.next_timer_at, self._sensors.next_at, self._review_at()),
+                self._done,
+            )
             if now_s == math.inf or (self._policy and self._milestones and now_s > self._progressed_at + STALL_S):
                 raise self._stalled()
             if self._step(now_s):
@@ -92,6 +105,7 @@ class Simulation(Listener):
 
     def started(self, job: SimJob) -> None:
         life, self._progressed_at = self._lives[job], self.world.now_s
+        self._on_gpus[job.id] = life
         touched = self.world.start(life, job.gpus)
         if self._policy:
             self._sensors.start(life, job.id, self.world.now_s)
@@ -100,6 +114,7 @@ class Simulation(Listener):
     def stopped(self, job: SimJob) -> None:
         life, now_s = self._lives[job], self.world.now_s
         self._milestones.pop(life, None)
+        self._on_gpus.pop(job.id, None)
         self._sensors.stop(life)
         self._replan(self.world.stop(life, "evicted" if job.state == "COMPLETING" else "done"))
         if job.state == "COMPLETING":
@@ -119,13 +134,14 @@ class Simulation(Listener):
     def powered(self, node: SimNode) -> None:
         self.world.set_awake(node.name, node.awake)
         is_up = node.awake and node.up_at <= self._controller.now_s
-        health = Health(self._scenario.cluster.gpu_memory_mib, frozenset(range(node.spec.gpus if is_up else 0)))
+        cluster, fresh = self._scenario.cluster, frozenset(range(node.spec.gpus if is_up else 0))
+        health = Health(cluster.gpu_memory_mib, fresh, clocks=_clock_range(cluster))
         self._observed = Observed({**self._observed.health, node.name: health})
 
     def _step(self, now_s: float) -> bool:
         """Handle all that is due. Returns whether Slurm or the daemon has anything new to look at."""
         self.world.advance(now_s)
-        self._controller.now_s, is_news = now_s, False
+        self._controller.now_s, is_news = now_s, self._review_at() <= now_s
         while self._events and self._events[0][0] <= now_s:
             _, kind, version, life = heapq.heappop(self._events)
             is_news |= self._handle(kind, version, life)
@@ -167,7 +183,7 @@ class Simulation(Listener):
                 self._poll_soon()
             if any(isinstance(action, Resume) for action in actions):
                 return
-            if not started and all(isinstance(action, Answer | Lease | EndLease) for action in actions):
+            if not started and all(isinstance(action, Answer | Lease | EndLease | SetClock) for action in actions):
                 return
 
     def _cycle(self) -> list[Action]:
@@ -175,7 +191,27 @@ class Simulation(Listener):
             return []
         state = self._slurm.read()
         self._scheduler.see(state, {})
-        return self._scheduler.act(state, self._observed)
+        actions = self._scheduler.act(state, self._observed)
+        if self._tuner:
+            self._set_locks(self._tuner.take_changes())
+        return actions
+
+    def _set_locks(self, orders: dict[str, int | None]) -> None:
+        """As the agents do, but at once."""
+        now_s, lives = self.world.now_s, self._on_gpus
+        changes = {lives[job]: mhz for job, mhz in orders.items() if job in lives and lives[job].lock_mhz != mhz}
+        for life in changes:
+            if self._policy and (reading := self._sensors.catch_up(life, now_s)):
+                self._policy.observe(reading)
+        for life, lock_mhz in changes.items():
+            for touched in self.world.set_lock(life, lock_mhz):
+                self._plan_milestone(touched)
+            self._sensors.note_lock(life, now_s)
+
+    def _review_at(self) -> float:
+        """The daemon looks all the time. Here it is woken with the readings that follow the end of a round."""
+        review_at = self._tuner.next_review_at if self._tuner else math.inf
+        return review_at if review_at == math.inf else math.ceil(review_at / TICK_S) * TICK_S
 
     def _poll_soon(self) -> None:
         if self._poll_at <= self.world.now_s:
@@ -205,6 +241,12 @@ class Simulation(Listener):
     def _stalled(self) -> EacoError:
         job = next(life.arrival.id for life in self.lives if life.end_s is None)
         return EacoError(f"the simulation stalled at {self.world.now_s:.0f} s: job {job} can never finish")
+
+
+def _clock_range(cluster: Cluster) -> ClockRange | None:
+    if cluster.min_clock_mhz and cluster.max_clock_mhz and cluster.clock_step_mhz:
+        return ClockRange(cluster.min_clock_mhz, cluster.max_clock_mhz, cluster.clock_step_mhz)
+    return None
 
 
 def _refuse_failure(done: Done) -> None:

@@ -27,6 +27,7 @@ class Figures:
     over_budget_jobs: int
     evictions: int
     timed_out_jobs: int
+    gpu_energy_kwh: float  # of the GPUs, while they have a job
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ def figures_of(world: World, lives: Sequence[Life], grace_s: float) -> Figures:
         late,
         sum(life.evictions for life in lives),
         sum(life.timed_out for life in lives),
+        world.gpu_energy_j / JOULES_PER_KWH,
     )
 
 
@@ -67,14 +69,13 @@ def saved_pct(value: float, reference: float) -> float:
 def write_schedule(stretches: Sequence[Stretch], file: TextIO) -> None:
     """One row for each job, node and stretch of time."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(("job", "node", "gpus", "start_s", "end_s", "state", "ending"))
+    writer.writerow(("job", "node", "gpus", "start_s", "end_s", "state", "ending", "clock_mhz"))
     for stretch in sorted(stretches, key=lambda stretch: stretch.start_s):
         times = _seconds(stretch.start_s), _seconds(stretch.end_s)
         for node, gpus in groupby(stretch.gpus, key=lambda gpu: gpu.node):
             slots = "+".join(str(gpu.slot) for gpu in gpus)
-            writer.writerow(
-                (stretch.job, node, slots, *times, "paused" if stretch.paused else "running", stretch.ending)
-            )
+            state = "paused" if stretch.paused else "running"
+            writer.writerow((stretch.job, node, slots, *times, state, stretch.ending, stretch.lock_mhz))
 
 
 def _seconds(time_s: float) -> str:

@@ -1,7 +1,8 @@
 """A scenario: a cluster, its jobs, and the truth about them that a policy learns only through readings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,14 @@ class Workload:
     gpu_power_w: float
 
 
+class AtClock(NamedTuple):
+    """A row of a workload's curve."""
+
+    clock_mhz: float
+    speed: float
+    gpu_power_w: float
+
+
 @dataclass(frozen=True, slots=True)
 class MeasuredSet:
     speeds: tuple[float, ...]  # in the order of its sorted workloads
@@ -64,3 +73,4 @@ class Scenario:
     workloads: Mapping[str, Workload]
     sets: Mapping[tuple[str, ...], MeasuredSet]
     jobs: tuple[Arrival, ...]
+    curves: Mapping[str, tuple[AtClock, ...]] = field(default_factory=dict)  # each from its lowest clock up

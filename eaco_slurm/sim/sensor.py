@@ -17,6 +17,8 @@ NOISE = 0.03
 # and a run takes a tenth of the time.
 READINGS_PER_STEP = {True: 6, False: 30}  # in company and alone; then the gap grows
 STEPS = {True: 4, False: 6}
+READINGS_AT_A_CLOCK = 8  # after a lock has ended, before they thin out again
+LOCKED_GAP = 16  # the most ticks between readings under a lock
 
 
 class Sensor:
@@ -28,30 +30,47 @@ class Sensor:
         self._gauss = random.Random(f"{seed} {life.arrival.id} {life.evictions}").gauss
         self._unit = 0.5 * 100 ** (zlib.crc32(life.arrival.workload.encode()) / 2**32)
         self._steady = {True: 0, False: 0}
-        self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
+        self.read_s, self._work_s, self._busy_s, self._energy_j = now_s, life.work_s, life.busy_s, life.energy_j
+        self._locks: set[int | None] = {None}  # that have held since the last reading
+        self._at_this_clock = READINGS_AT_A_CLOCK
 
     def refresh(self) -> None:
         self._steady[True] = 0
 
+    def note_lock(self, now_s: float) -> None:
+        if now_s <= self.read_s:
+            self._locks.clear()
+        self._locks.add(self._life.lock_mhz)
+        self._at_this_clock = 0
+
     def read(self, now_s: float) -> Reading:
         life, workload, gauss = self._life, self._workload, self._gauss
-        since_s, work_s, energy_j = self._read_s, self._work_s, self._energy_j
+        since_s, work_s, busy_s, energy_j = self.read_s, self._work_s, self._busy_s, self._energy_j
         life.advance(now_s)
-        self._read_s, self._work_s, self._energy_j = now_s, life.work_s, life.energy_j
+        self.read_s, self._work_s, self._busy_s, self._energy_j = now_s, life.work_s, life.busy_s, life.energy_j
+        locks, self._locks = self._locks, {life.lock_mhz}
+        self._at_this_clock += 1
         pace = (life.work_s - work_s) / (now_s - since_s)
         self._steady[life.shared] += 1
         return Reading(
             self._job_id,
             now_s,
-            min(workload.util_pct * pace * gauss(1, NOISE), 100.0),
+            min(workload.util_pct * (life.busy_s - busy_s) / (now_s - since_s) * gauss(1, NOISE), 100.0),
             workload.mem_peak_mib * gauss(1, NOISE),
             (life.energy_j - energy_j) / (now_s - since_s) * gauss(1, NOISE),
             self._unit * pace * gauss(1, NOISE) if life.arrival.prints_progress else None,
+            clock_mhz=life.clock_mhz,
+            locked_mhz=min(filter(None, locks), default=None),
+            steady=len(locks) == 1,
         )
 
     def next_tick(self, tick: int) -> int:
         shared = self._life.shared
         gap = 1 << min(self._steady[shared] // READINGS_PER_STEP[shared] * (1 if shared else 2), STEPS[shared])
+        if self._life.lock_mhz:
+            gap = min(1 << self._at_this_clock, LOCKED_GAP, gap if shared else LOCKED_GAP)
+        elif self._at_this_clock < READINGS_AT_A_CLOCK:
+            gap = 1
         return (tick // gap + 1) * gap
 
 
@@ -78,11 +97,24 @@ class Sensors:
 
     def refresh(self, life: Life, now_s: float) -> None:
         """The job has new company, so its readings come thick again."""
-        sensor, tick = self._sensors.get(life), math.floor(now_s / TICK_S) + 1
-        if sensor:
+        if sensor := self._sensors.get(life):
             sensor.refresh()
-            if now_s >= sensor.warm_at and sensor.tick > tick:
-                self._plan(life, tick)
+            self._read_soon(life, now_s)
+
+    def catch_up(self, life: Life, now_s: float) -> Reading | None:
+        """The reading that has been put off, before the job's lock changes. An agent would have given it by now."""
+        sensor = self._sensors[life]
+        return sensor.read(now_s) if now_s >= max(sensor.read_s + TICK_S, sensor.warm_at) else None
+
+    def note_lock(self, life: Life, now_s: float) -> None:
+        self._sensors[life].note_lock(now_s)
+        self._read_soon(life, now_s)
+
+    def _read_soon(self, life: Life, now_s: float) -> None:
+        sensor = self._sensors[life]
+        tick = max(math.floor(now_s / TICK_S) + 1, math.ceil(sensor.read_s / TICK_S) + 1)
+        if now_s >= sensor.warm_at and sensor.tick != tick:
+            self._plan(life, tick)
 
     def read(self, now_s: float) -> Iterator[tuple[Life, Reading]]:
         tick = heapq.heappop(self._ticks)

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from dataclasses import replace
 
 from eaco_slurm.api.marker import Marker
 from eaco_slurm.sim.scenario import Arrival, Cluster
@@ -10,9 +11,10 @@ from eaco_slurm.sim.slurm.site import NodeSpec, Setup, Submission
 RESTART_S = 120.0
 
 
-def setup_of(cluster: Cluster, enforces_time_limits: bool) -> Setup:
+def setup_of(cluster: Cluster, enforces_time_limits: bool, has_shards: bool = True) -> Setup:
+    nodes = [NodeSpec(str(index), cluster.gpus_per_node) for index in range(cluster.nodes)]
     return Setup(
-        nodes=tuple(NodeSpec(str(index), cluster.gpus_per_node) for index in range(cluster.nodes)),
+        nodes=tuple(node if has_shards else replace(node, shards=0) for node in nodes),
         backfill=cluster.backfill,
         enforces_time_limits=enforces_time_limits,
         sleep_after_s=cluster.sleep_after_s,

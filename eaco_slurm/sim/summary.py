@@ -13,6 +13,7 @@ POLICY_COLUMNS = {
     "policy": ("policy", "{}"),
     "energy_kwh": ("energy", "{:,.1f} kWh"),
     "energy_saved_pct": ("saved", "{:z.1f}%"),
+    "gpu_energy_saved_pct": ("GPU energy saved", "{:z.1f}%"),
     "runtime_increase_pct": ("runtime", "{:+z.1f}%"),
     "total_time_saved_pct": ("total time saved", "{:z.1f}%"),
     "over_budget_jobs": ("over budget", "{}"),
@@ -34,6 +35,7 @@ def row_of(result: Result, reference: Result) -> Row:
     own, base = result.figures, reference.figures
     figures = asdict(own) | {
         "energy_saved_pct": saved_pct(own.energy_kwh, base.energy_kwh),
+        "gpu_energy_saved_pct": saved_pct(own.gpu_energy_kwh, base.gpu_energy_kwh),
         "total_time_saved_pct": saved_pct(own.mean_total_time_s, base.mean_total_time_s),
     }
     return {"policy": result.policy} | {key: round(value, 3) + 0 for key, value in figures.items()}

@@ -19,6 +19,7 @@ class Stretch(NamedTuple):
     end_s: float
     paused: bool
     ending: Ending
+    lock_mhz: int | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +32,11 @@ class Life:
     shared: bool = False
     speed: float = 0.0
     power_w: float = 0.0  # per GPU, above idle
+    lock_mhz: int | None = None
+    clock_mhz: float | None = None  # of its slowest GPU
+    busy: float = 0.0  # the share of its GPU time alone that it gets; a lock leaves that as it is
     work_s: float = 0.0  # as of `updated_s`
+    busy_s: float = 0.0  # likewise
     energy_j: float = 0.0  # likewise, per GPU
     updated_s: float = 0.0
     checkpoints: int = 0
@@ -44,6 +49,7 @@ class Life:
 
     def advance(self, now_s: float) -> None:
         self.work_s += self.speed * (now_s - self.updated_s)
+        self.busy_s += self.busy * (now_s - self.updated_s)
         self.energy_j += self.power_w * (now_s - self.updated_s)
         self.updated_s = now_s
 
@@ -70,7 +76,8 @@ class World:
         self.awake: set[str] = set()
         self.awake_s = 0.0  # summed over nodes
         self.work_j = 0.0  # the GPUs' energy above idle
-        self._work_w = 0.0
+        self.taken_s = 0.0  # summed over the GPUs that have a job
+        self._work_w, self._taken = 0.0, 0
         self._physics = Physics(scenario)
         self._devices: dict[Gpu, Device] = {}
         # Nodes that never sleep are paid for whatever runs, so every schedule is charged for the same span.
@@ -85,7 +92,13 @@ class World:
     def energy_j(self) -> float:
         return self.work_j + self.awake_s * self.cluster.static_w
 
+    @property
+    def gpu_energy_j(self) -> float:
+        """Of the GPUs, while they have a job."""
+        return self.work_j + self.taken_s * self.cluster.gpu_idle_w
+
     def advance(self, now_s: float) -> None:
+        self.taken_s += self._taken * (now_s - self.now_s)
         self.work_j += self._work_w * (now_s - self.now_s)
         self.awake_s += len(self.awake) * max(min(now_s, self._charged_until) - self.now_s, 0.0)
         self.now_s = now_s
@@ -97,13 +110,14 @@ class World:
             self.awake.discard(node)
 
     def start(self, life: Life, gpus: tuple[Gpu, ...]) -> list[Life]:
-        """This and the next two return the jobs whose company has changed."""
+        """This and the next three return the jobs whose company has changed."""
         life.gpus, life.stretch_s, life.updated_s = gpus, self.now_s, self.now_s
         if life.first_start_s is None:
             life.first_start_s = self.now_s
         for gpu in gpus:
             if gpu not in self._devices:
                 self._devices[gpu] = Device(self._physics.state(()))
+            self._taken += not self._devices[gpu].lives
             self._devices[gpu].lives.append(life)
         return self._rebalance(gpus)
 
@@ -112,10 +126,16 @@ class World:
         life.paused = paused
         return self._rebalance(life.gpus)
 
+    def set_lock(self, life: Life, lock_mhz: int | None) -> list[Life]:
+        self._close_stretch(life, "continues")
+        life.lock_mhz = lock_mhz
+        return self._rebalance(life.gpus)
+
     def stop(self, life: Life, ending: Ending) -> list[Life]:
         life.advance(self.now_s)
         self._close_stretch(life, ending)
         gpus, life.gpus, life.paused, life.speed, life.power_w = life.gpus, (), False, 0.0, 0.0
+        life.lock_mhz, life.busy = None, 0.0
         if ending == "done":
             life.end_s = self.now_s
         else:
@@ -123,20 +143,22 @@ class World:
             life.work_s = life.checkpoints * life.arrival.checkpoint_s
         for gpu in gpus:
             self._devices[gpu].lives.remove(life)
+            self._taken -= not self._devices[gpu].lives
         return self._rebalance(gpus)
 
     def _close_stretch(self, life: Life, ending: Ending) -> None:
         if self.now_s > life.stretch_s or ending != "continues":
-            self.stretches.append(Stretch(life.arrival.id, life.gpus, life.stretch_s, self.now_s, life.paused, ending))
+            times = life.stretch_s, self.now_s
+            self.stretches.append(Stretch(life.arrival.id, life.gpus, *times, life.paused, ending, life.lock_mhz))
         life.stretch_s = self.now_s
 
     def _rebalance(self, gpus: Iterable[Gpu]) -> list[Life]:
         touched: dict[Life, None] = {}
         for gpu in gpus:
             device = self._devices[gpu]
-            state = self._physics.state(
-                tuple(sorted(life.arrival.workload for life in device.lives if not life.paused))
-            )
+            names = tuple(sorted(life.arrival.workload for life in device.lives if not life.paused))
+            lock_mhz = min((life.lock_mhz for life in device.lives if life.lock_mhz), default=None)
+            state = self._physics.state(names, lock_mhz)
             self._work_w += state.power_w - device.state.power_w
             device.state = state
             device.overfull = not self._physics.fits([life.arrival.workload for life in device.lives])
@@ -149,7 +171,9 @@ class World:
         life.advance(self.now_s)
         devices, name = [self._devices[gpu] for gpu in life.gpus], life.arrival.workload
         life.shared = any(len(device.lives) > 1 for device in devices)
-        life.speed = life.power_w = 0.0
+        life.speed = life.power_w = life.busy = 0.0
         if not life.paused:
             life.speed = min(0.0 if device.overfull else device.state.speeds[name] for device in devices)
             life.power_w = sum(device.state.powers_w[name] for device in devices) / len(devices)
+            life.busy = life.speed / (min(device.state.by_clock for device in devices) if life.lock_mhz else 1.0)
+            life.clock_mhz = min(device.state.clock_mhz or 0 for device in devices) or None

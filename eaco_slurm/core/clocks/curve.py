@@ -65,7 +65,9 @@ def with_point(points: tuple[CurvePoint, ...], new: CurvePoint) -> tuple[CurvePo
         readings = old.readings + new.readings
         weight = new.readings / readings
         pace = old.pace + weight * (new.pace - old.pace) if old.pace and new.pace else new.pace
-        new = CurvePoint(new.clock_mhz, pace, old.power + weight * (new.power - old.power), min(readings, MOST_READINGS))
+        new = CurvePoint(
+            new.clock_mhz, pace, old.power + weight * (new.power - old.power), min(readings, MOST_READINGS)
+        )
     return (*others, new)[-POINTS_KEPT:]
 
 

@@ -12,6 +12,7 @@ from eaco_slurm.core.clocks.rounds import Look
 from eaco_slurm.core.model import Reading
 from eaco_slurm.core.predict.statistics import JUMP, Level
 from eaco_slurm.core.state.job import TrackedJob
+from eaco_slurm.core.state.occupancy import Occupancy
 
 LONGEST_PROBE = 8  # readings
 PATIENCE = 4  # times its usual length, that a probe waits for speeds
@@ -20,8 +21,9 @@ DOUBT = 2.5
 
 
 class Meter:
-    def __init__(self, tracked: TrackedJob, idle_w: float, highest_mhz: int) -> None:
-        self.tracked, self.idle_w, self.highest_mhz = tracked, idle_w, highest_mhz
+    def __init__(self, tracked: TrackedJob, occupancy: Occupancy) -> None:
+        self.tracked, self._occupancy, self._node_name = tracked, occupancy, tracked.gpus[0].node
+        self.idle_w = occupancy.nodes[self._node_name].gpu_idle_w
         self.probe: list[Look] = []  # the readings at the free clock since the last lock
         self.probe_readings = 4  # that are wanted of it
         self.has_changed = False  # the readings under the present lock have moved for good
@@ -36,6 +38,11 @@ class Meter:
         # A round that an earlier daemon has left open cannot be judged any more.
         self._book(tracked.ledger.clock_feared_s)
         tracked.ledger.clock_feared_s = 0.0
+
+    @property
+    def highest_mhz(self) -> float:
+        node = self._occupancy.nodes.get(self._node_name)
+        return node.clocks.highest_mhz if node and node.clocks else self.tracked.ledger.free_mhz or math.inf
 
     @property
     def has_probed(self) -> bool:
@@ -69,6 +76,8 @@ class Meter:
         self._speed_is_fresh |= self._had_speed
         draw_w = None if reading.power_w is None else reading.power_w + self.idle_w
         look = Look(interval_s, speed or None, draw_w, reading.clock_mhz or self.highest_mhz)
+        if look.clock_mhz == math.inf:
+            return  # nothing is known of its clocks, so it has never been locked
         if not is_steady:
             if locks_mhz := [mhz for mhz in (was_mhz, reading.locked_mhz) if mhz]:
                 self._add_unsteady(look, min(locks_mhz))

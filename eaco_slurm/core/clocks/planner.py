@@ -130,7 +130,9 @@ class Planner:
         stretches = (time_limits.stretch_ahead(one, lasts_s * worst_loss, reservations, "its clock") for one in jobs)
         readings = math.ceil(PROBE_SHARE * lasts_s / self._rules.reading_s)
         probe_readings = min(max(readings, SHORTEST_PROBE), LONGEST_PROBE)
-        return Plan(_reason(choice, gives_way), choice.clock_mhz, lasts_s, probe_readings, tuple(filter(None, stretches)))
+        return Plan(
+            _reason(choice, gives_way), choice.clock_mhz, lasts_s, probe_readings, tuple(filter(None, stretches))
+        )
 
 
 def _reason(choice: Choice, gives_way: bool) -> Reason:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ class _Series:
 
 def _noise(*stretches: list[float]) -> float:
     """Of one reading, from the gaps between neighbours. Their median is blind to a change of phase."""
-    gaps = [abs(math.log(b / a)) for values in stretches for a, b in zip(values, values[1:], strict=False)]
+    gaps = [abs(math.log(b / a)) for values in stretches for a, b in pairwise(values)]
     seen = 1.05 * median(gaps) if gaps else NOISE  # for normal noise the median gap is 0.95 standard deviations
     variance = (PRIOR_READINGS * NOISE**2 + len(gaps) * seen**2) / (PRIOR_READINGS + len(gaps))
     return max(math.sqrt(variance), LEAST_NOISE)

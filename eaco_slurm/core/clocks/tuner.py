@@ -31,7 +31,8 @@ class Tuning:
     """Where a job is in its rounds."""
 
     meter: Meter
-    situation: object  # its try and its company; a lock holds for one situation only
+    this_try: object
+    company: object  # a lock holds for one company only
     group: tuple["Tuning", ...] = ()  # the jobs that have its present lock
     due_at: float = math.inf  # the end of its round, or of its rest
     is_resting: bool = False
@@ -102,27 +103,28 @@ class Tuner:
     def follow(self, tracked: TrackedJob, now_s: float) -> None:
         """Take note of a job that has started, left, or changed in any way."""
         job, tuning = tracked.job, self._tunings.get(tracked.job.id)
-        company = [(other.job.id, other.paused) for other in (tracked, *tracked.neighbours)]
+        company = [(one.job.id, one.paused, one.job.tunable) for one in (tracked, *tracked.neighbours)]
         this_try = tracked.ledger.start_s, tracked.gpus
-        situation = this_try, company, job.tunable
-        if tuning and not (tracked.gpus and isinstance(tuning.situation, tuple) and tuning.situation[0] == this_try):
+        if tuning and tuning.this_try != this_try:
             self.forget(job.id, now_s)
             tuning = None
         if tuning is None:
             node = self._tracker.occupancy.nodes.get(tracked.gpus[0].node) if tracked.gpus else None
             if node and (job.tunable or tracked.ledger.locked_mhz):
-                self._tunings[job.id] = Tuning(Meter(tracked, self._tracker.occupancy), situation)
-        elif tuning.situation != situation:
+                self._tunings[job.id] = Tuning(Meter(tracked, self._tracker.occupancy), this_try, company)
+        elif tuning.company != company:
             self._release(tuning)
             tuning.meter.start_over()
-            tuning.situation = situation
+            tuning.company = company
 
     def actions(self, snapshot: Snapshot, line: Line, budgets: Budgets, busy: Container[str]) -> Iterator[Action]:
         """`busy` are the jobs that this cycle has changed already."""
         now_s = snapshot.now_s
-        while self.next_review_at <= now_s and self._timers and self._timers[0][0] <= now_s:
-            self._release(heapq.heappop(self._timers)[2])
-        if self._waits.update(line.ready, now_s):
+        while self._timers and self._timers[0][0] <= now_s:
+            due_at, _, tuning = heapq.heappop(self._timers)
+            if due_at == tuning.due_at:
+                self._release(tuning)
+        if self._clock_rules.enabled and self._waits.update(line.ready, now_s):
             self._give_way()
         if snapshot.why_not_tuning or not self._clock_rules.enabled:
             yield from self._stop_all(snapshot.why_not_tuning)
@@ -187,7 +189,9 @@ class Tuner:
         """A job sets out from the curve of its workload's last run."""
         ledger, signature = tracked.ledger, tracked.job.signature
         if not (ledger.curve or ledger.locked_s or ledger.differs):
-            ledger.curve = curve.faded(tuple(self._curves.get(signature.user, (signature.workload, ledger.model)) or ()))
+            ledger.curve = curve.faded(
+                tuple(self._curves.get(signature.user, (signature.workload, ledger.model)) or ())
+            )
 
     def _release(self, tuning: Tuning) -> None:
         """End its round or its rest, and so begin a probe."""

@@ -1,4 +1,4 @@
-"""Stretches time limits, so that no job times out because it shared, and nobody buys time by sharing."""
+"""Stretches time limits, so that no job times out because EaCO slowed it, and nobody buys time by that."""
 
 import math
 from collections.abc import Container, Iterator, Sequence
@@ -8,7 +8,7 @@ from eaco_slurm.core.actions import Stretch
 from eaco_slurm.core.model import Job, Phase, Reservation, Running
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.rules import Rules
-from eaco_slurm.core.state.budget import budgeted_limit_s
+from eaco_slurm.core.state.budget import Budgets, budgeted_limit_s
 from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.tracker import Tracker
 
@@ -64,6 +64,41 @@ def keep_up(tracker: Tracker, reservations: Sequence[Reservation], busy: Contain
             yield stretch
 
 
+def room_s(tracked: TrackedJob, budgets: Budgets, reservations: Sequence[Reservation]) -> float:
+    """The time that a job can still lose, and end within the longest limit that it can be given."""
+    running, job = tracked.running, tracked.job
+    assert running is not None
+    if job.time_limit_s is None:
+        return math.inf if job.deadline_s is None else budgets.of(tracked).spare_s - _unsure_s(tracked)
+    longest_s = max(_longest_s(running, reservations), present_limit_s(running))
+    by_limit_s = longest_s - job.time_limit_s - tracked.ledger.lost_in_try_s
+    if longest_s >= budgeted_limit_s(job, tracked.rules) + tracked.rules.stint_s:
+        return by_limit_s - _unsure_s(tracked)
+    by_history_s = running.start_s + longest_s - budgets.now_s - budgets.of(tracked).needs_s
+    return max(by_limit_s, by_history_s) - _unsure_s(tracked)
+
+
+def stretch_ahead(
+    tracked: TrackedJob, ahead_s: float, reservations: Sequence[Reservation], cause: str
+) -> Stretch | None:
+    """For a job that is about to lose up to `ahead_s` more. It gets half as much again, which keeps updates rare."""
+    running, job = tracked.running, tracked.job
+    assert running is not None
+    if job.time_limit_s is None:
+        return None
+    more_s = tracked.ledger.lost_in_try_s + _unsure_s(tracked) + ahead_s
+    needed_s = job.time_limit_s + more_s
+    if needed_s <= present_limit_s(running):
+        return None
+    limit_s = max(needed_s, min(needed_s + more_s / 2, budgeted_limit_s(job, tracked.rules)))
+    limit_s = min(_minutes_up(limit_s), _longest_s(running, reservations))
+    return _stretch(running, limit_s, Code.TIME_LOST, f"{cause} slows it")
+
+
+def _unsure_s(tracked: TrackedJob) -> float:
+    return tracked.ledger.clock_doubt_s + tracked.ledger.clock_feared_s + tracked.rules.reserve_s
+
+
 def _review(tracked: TrackedJob, reservations: Sequence[Reservation], now_s: float) -> Stretch | None:
     running, job, rules = tracked.running, tracked.job, tracked.rules
     assert running is not None
@@ -74,7 +109,7 @@ def _review(tracked: TrackedJob, reservations: Sequence[Reservation], now_s: flo
         return None
     tracked.settle(now_s)
     lost_s = tracked.ledger.lost_in_try_s
-    needed_s = job.time_limit_s + lost_s + rules.reserve_s
+    needed_s = job.time_limit_s + lost_s + _unsure_s(tracked)
     # A job loses at most a second each second, so nothing is due until then.
     tracked.review_limit_at(now_s + (present_limit_s(running) - needed_s) / 2)
     in_company_s, longest_s = limit_in_company_s(job, rules), _longest_s(running, reservations)

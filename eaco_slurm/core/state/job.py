@@ -44,7 +44,7 @@ class TrackedJob:
         self._co_runners: frozenset[str] = frozenset()
         self._co_runners_since = -math.inf
         # Since the last reading: the loss that was counted on trust, and whether it had company or was paused.
-        self._assumed_s, self._had_company, self._was_paused = 0.0, False, False
+        self._assumed_s, self.had_company, self._was_paused = 0.0, False, False
         self.describe(job)
 
     def describe(self, job: Job) -> None:
@@ -191,7 +191,7 @@ class TrackedJob:
                 self.move_review_at = now_s
         self.stint = self._stints.setdefault(company, Stint(predicted))
         self.slowdown = self.stint.slowdown() if company else ALONE
-        self._had_company |= bool(company)
+        self.had_company |= bool(company)
         self._was_paused |= self.paused
         self.review_at = self.limit_review_at = -math.inf
         if company:
@@ -202,11 +202,24 @@ class TrackedJob:
         stint = self._stints.get(self._co_runners | {guest.job.id}) if guest is not self else None
         return stint.slowdown() if stint else self.slowdown
 
+    def interval_s(self, reading: Reading) -> float:
+        """The time that a reading covers. It is not positive for one that is old, or of another try."""
+        ledger = self.ledger
+        if ledger.start_s is None:
+            return 0.0
+        if ledger.read_s is None:
+            return min(self.rules.reading_s, reading.time_s - ledger.start_s)
+        return reading.time_s - ledger.read_s
+
+    def is_working(self, reading: Reading) -> bool:
+        """Whether the reading shows the job as it usually runs."""
+        return self._is_warm(reading.time_s) and not (self._was_paused or self._is_idle(reading))
+
     def observe(self, reading: Reading) -> None:
-        ledger, time_s = self.ledger, reading.time_s
-        if ledger.start_s is None or time_s <= (ledger.start_s if ledger.read_s is None else ledger.read_s):
+        ledger, time_s, interval_s = self.ledger, reading.time_s, self.interval_s(reading)
+        if interval_s <= 0:
             return
-        since_s = max(time_s - self.rules.reading_s, ledger.start_s) if ledger.read_s is None else ledger.read_s
+        since_s = time_s - interval_s if ledger.read_s is None else ledger.read_s
         is_idle = self._is_idle(reading)
         if not (ledger.has_stepped or self._was_paused):
             self._await_steps(time_s, is_idle)
@@ -214,15 +227,15 @@ class TrackedJob:
         self.settle(time_s)
         if reading.memory_mib is not None:
             ledger.memory.add(reading.memory_mib, time_s)
-        if self._had_company and ledger.util_pct.count < MEASURED and time_s <= self.trial_end_s:
+        if self.had_company and ledger.util_pct.count < MEASURED and time_s <= self.trial_end_s and reading.is_free:
             ledger.differs = ledger.differs or self._contradicts_history(reading)
         if self._is_warm(time_s) and not (self._was_paused or is_idle):
-            unmixed = self._co_runners_since <= since_s
-            if self._had_company or (self.neighbours and any(other.resuming for other in self.neighbours)):
+            unmixed = self._co_runners_since <= since_s and reading.is_free
+            if self.had_company or (self.neighbours and any(other.resuming for other in self.neighbours)):
                 self._observe_shared(reading, time_s - since_s, unmixed)
             elif unmixed:
                 self._observe_alone(reading)
-        self._assumed_s, self._had_company, self._was_paused = 0.0, bool(self._co_runners), self.paused
+        self._assumed_s, self.had_company, self._was_paused = 0.0, bool(self._co_runners), self.paused
 
     def to_run(self, runtime_s: float | None = None) -> Run:
         ledger = self.ledger
@@ -241,6 +254,7 @@ class TrackedJob:
             readings=ledger.util_pct.count,
             time_limit_s=self.job.time_limit_s,
             checkpoint_s=None if self.job.checkpoints_on_request else ledger.checkpoint_s,
+            curve=ledger.curve,
         )
 
     def _is_warm(self, time_s: float) -> bool:
@@ -268,15 +282,18 @@ class TrackedJob:
             ledger.power_w.add(reading.power_w)
         if reading.speed is not None:
             ledger.speed.add(reading.speed)
+        if reading.clock_mhz and not self.job.tunable:  # else its probes say that
+            ledger.free_mhz = reading.clock_mhz
 
     def _observe_shared(self, reading: Reading, interval_s: float, unmixed: bool) -> None:
         ledger = self.ledger
         if reading.speed is not None:
             self.stint.speeds += 1
         # A job whose steps are counted, and that shows none now, is evaluating. Its GPU time then says nothing.
-        is_evaluating = reading.speed is None and self.stint.speeds >= MEASURED and self._solo_speed() is not None
-        measured = None if is_evaluating else self._pace(reading)
+        is_evaluating = reading.speed is None and self.stint.speeds >= MEASURED and self.solo_speed() is not None
+        measured = None if is_evaluating or reading.limit_w else self._pace(reading)
         if measured is None:
+            ledger.charge((interval_s - self._assumed_s) * (1 - self._least_pace(reading)))
             ledger.doubt_s += interval_s * self.slowdown.error
             return
         pace, error = min(measured.value, 1 + JUMP), measured.error
@@ -295,7 +312,7 @@ class TrackedJob:
 
     def _pace(self, reading: Reading) -> Estimate | None:
         """The reading against the same kind of figure alone, with that figure's relative error."""
-        if reading.speed is not None and (solo := self._solo_speed()):
+        if reading.speed is not None and (solo := self.solo_speed()):
             return Estimate(reading.speed / solo.value, solo.error)
         past = None if self.ledger.differs else self.profile
         solo = solo_figure(self.ledger.util_pct, past.util_pct if past else None, past.readings if past else 0)
@@ -305,9 +322,16 @@ class TrackedJob:
         if solo.value < COARSE_PCT:
             expected_pct = solo.value / self.slowdown.value
             util_pct = min(max(expected_pct, util_pct - 1), util_pct + 1)
-        return Estimate(util_pct / solo.value, solo.error)
+        return Estimate(util_pct / solo.value * self._least_pace(reading), solo.error)
 
-    def _solo_speed(self) -> Estimate | None:
+    def _least_pace(self, reading: Reading) -> float:
+        """The bound of a lock on a shared GPU, which utilisation cannot show."""
+        if not reading.locked_mhz:
+            return 1.0
+        free_mhz = max(one.ledger.free_mhz or 0.0 for one in (self, *self.neighbours))
+        return reading.locked_mhz / max(free_mhz, reading.locked_mhz)
+
+    def solo_speed(self) -> Estimate | None:
         past = None if self.ledger.differs else self.profile
         return solo_figure(self.ledger.speed, past.speed if past else None, past.readings if past else 0)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from eaco_slurm.core.predict.records import CurvePoint
 from eaco_slurm.core.predict.statistics import Level, Memory
 
 
@@ -52,6 +53,11 @@ class Ledger:
     locked_s: float = 0.0  # the time that it has run under a lock
     clock_lost_s: float = 0.0  # the part of `lost_s` that locks have cost
     clock_saved_j: float = 0.0  # on all its GPUs, against the same work at its own free-clock readings
+    clock_feared_s: float = 0.0  # what more its present round may have cost
+    clock_doubt_s: float = 0.0  # and its earlier rounds
+    clock_variance_s2: float = 0.0  # of what was measured in those
+    clock_refund_s: float = 0.0  # by which that is less than the clock's bound
+    curve: tuple[CurvePoint, ...] = ()
     limit_w: float | None = None  # the cap's, on each GPU, by its last reading
     capped_s: float = 0.0  # the time that it has run under such a limit
     cap_lost_s: float = 0.0  # what that has cost; no part of `lost_s`, since the cap outranks budgets
@@ -61,7 +67,7 @@ class Ledger:
         """The time that the job can still lose and keep its budget, however soon it ends."""
         unsure_s = math.sqrt(self.doubt_s**2 + self.scatter_s2)
         allowed_s = self.grace_s + self.earned_s + (self.max_slowdown - 1) * self.progress_s
-        return allowed_s - self.lost_s - unsure_s
+        return allowed_s - self.lost_s - unsure_s - self.clock_doubt_s - self.clock_feared_s
 
     @property
     def slowdown(self) -> float:
@@ -84,7 +90,7 @@ class Ledger:
         # A ledger of an older release does not know where its try set out.
         start_progress_s = self.saved_s if self.start_progress_s is None else self.start_progress_s
         lost_s = self.settled_s - self.start_s - (self.progress_s - start_progress_s)
-        return max(min(lost_s, self.lost_s), 0.0)
+        return max(min(lost_s, self.lost_s + self.cap_lost_s), 0.0)
 
     def settle(self, now_s: float, pace: float) -> float:
         """Count the time up to `now_s` at `pace`, the share of its speed alone. Returns the time lost in it."""
@@ -101,6 +107,11 @@ class Ledger:
         self.progress_s -= lost_s
         self.lost_s += lost_s
 
+    def charge_to_cap(self, interval_s: float, pace: float) -> None:
+        self.capped_s += interval_s
+        self.progress_s -= interval_s * (1 - pace)
+        self.cap_lost_s += interval_s * (1 - pace)
+
     def save(self, time_s: float) -> None:
         """A checkpoint was written at `time_s`, which may be before the ledger was last settled."""
         saved_s = self.progress_s - max((self.settled_s or 0.0) - time_s, 0.0)
@@ -113,6 +124,7 @@ class Ledger:
             self.settle(start_s, 0.0)
         if model != self.model:
             self.speed, self.util_pct, self.power_w = Level(), Level(), Level()
+            self.free_mhz, self.curve = None, ()
         self.start_s = self.settled_s = start_s
         self.start_progress_s = self.progress_s
         self.seniority, self.model = (start_s, seniority), model
@@ -134,7 +146,7 @@ class Ledger:
             self.restarts += 1
             self.lost_s += self.unsaved_s
         self.progress_s = self.saved_s
-        self.start_s = self.read_s = self.paused_s = None
+        self.start_s = self.read_s = self.paused_s = self.locked_mhz = self.limit_w = None
 
     def after_unseen_try(self, start_s: float, end_s: float) -> "Ledger":
         """A copy that also counts a try which came and went between two snapshots, at the job's speed alone."""

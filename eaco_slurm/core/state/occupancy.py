@@ -82,6 +82,13 @@ class Occupancy:
     def neighbours(self, tracked: TrackedJob) -> list[TrackedJob]:
         return distinct(other for jobs in self.shared_sets(tracked) for other in jobs if other is not tracked)
 
+    def connected(self, tracked: TrackedJob) -> list[TrackedJob]:
+        """The job, its neighbours, their neighbours, and so on."""
+        jobs = [tracked]
+        for known in jobs:
+            jobs += [other for other in known.neighbours if other not in jobs]
+        return jobs
+
 
 def has_room(job: Job, allowed: frozenset[str] | None, unused_gpus: Mapping[str, int]) -> bool:
     """Whether the job's GPUs stand unused, whoever they are promised to."""

@@ -1,6 +1,7 @@
 """Follows every job through its tries. The snapshot is the truth: no action counts until one shows it."""
 
 import math
+from collections.abc import Callable
 from itertools import count
 
 from eaco_slurm.core.model import Job, Node, Phase, Reading, Running, Snapshot
@@ -32,6 +33,7 @@ class Tracker:
         self.on_request: dict[str, TrackedJob] = {}  # those that write a checkpoint when asked
         self.limited: dict[str, TrackedJob] = {}  # those whose shards count towards a GPU limit
         self.earning: dict[str, TrackedJob] = {}  # guests that would still be waiting; requeued ones too
+        self.on_change: Callable[[TrackedJob, float], None] = lambda tracked, now_s: None  # of its try or company
         self._rules, self._profiles, self._interference = rules, profiles, interference
         self._regrouping: dict[TrackedJob, None] = {}
         self._nodes: tuple[Node, ...] | None = None
@@ -210,9 +212,11 @@ class Tracker:
             starts = [other.ledger.start_s or 0.0 for other in tracked.neighbours]
             # A job that is first seen in company has been in it since the last of them started.
             tracked.settle(min(now_s, max(starts)) if starts and tracked.ledger.read_s is None else now_s)
+            self.on_change(tracked, now_s)
             tracked.keep_company(now_s, self._predict(tracked))
             _list(self.guests, tracked, bool(tracked.gpus and (tracked.paused or tracked.hosts)))
-            if tracked.gpus and (tracked.neighbours or tracked.ledger.lost_in_try_s > 1):
+            to_company_s = tracked.ledger.lost_in_try_s - tracked.ledger.clock_lost_s - tracked.ledger.cap_lost_s
+            if tracked.gpus and (tracked.neighbours or to_company_s > 1):
                 self.slowed[tracked.job.id] = tracked
 
     def _predict(self, tracked: TrackedJob) -> Estimate:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Action, AskForCheckpoint, Pause, Place, Restart, Stretch
 from eaco_slurm.core.model import Phase, Snapshot
+from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.tracker import Tracker
 
 
@@ -37,8 +38,10 @@ def _of_actions(tracker: Tracker, snapshot: Snapshot, actions: Sequence[Action])
     phases = _phases(snapshot)
     plain = {running.job.id for running in snapshot.running if not running.job.shares}
     for action in actions:
-        if action.job in plain and isinstance(action, Pause | Restart | AskForCheckpoint | Stretch):
+        if action.job in plain and isinstance(action, Pause | Restart | AskForCheckpoint):
             yield f"job {action.job} has whole GPUs, which allows no {type(action).__name__}"
+        if action.job in plain and isinstance(action, Stretch) and not _is_held_down(tracker.jobs[action.job]):
+            yield f"job {action.job} has whole GPUs at their own clock and power, and is stretched"
         phase = phases.get(action.job)
         if phase is None or not lifecycle.allows(phase, type(action)):
             yield f"job {action.job} is {phase}, which allows no {type(action).__name__}"
@@ -49,6 +52,10 @@ def _of_actions(tracker: Tracker, snapshot: Snapshot, actions: Sequence[Action])
     for job_id, places in Counter(action.job for action in actions if isinstance(action, Place)).items():
         if places > 1:
             yield f"job {job_id} is placed {places} times"
+
+
+def _is_held_down(tracked: TrackedJob) -> bool:
+    return tracked.job.tunable or tracked.ledger.capped_s > 0
 
 
 def _phases(snapshot: Snapshot) -> dict[str, Phase]:
