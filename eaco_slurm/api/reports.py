@@ -15,6 +15,8 @@ class Site(Struct):
     price_per_kwh: float | None
     currency: str
     co2_g_per_kwh: float | None
+    clocks: bool = False  # they may be lowered
+    capped: bool = False  # a cap has been set at some time
 
     def cost(self, energy_j: float) -> float | None:
         return None if self.price_per_kwh is None else energy_j / JOULES_PER_KWH * self.price_per_kwh
@@ -53,6 +55,18 @@ class Job(Struct, array_like=True, gc=False):
     incomplete: bool
     util_pct: float | None
     peak_memory_mib: float | None
+    speed_from: str  # this and the other texts are empty for none
+    out_of_memory_s: float | None
+    rerun_code: str
+    rerun_lost_s: float | None
+    free_mhz: float | None
+    locked_mhz: int | None
+    locked_s: float
+    clock_lost_s: float
+    clock_saved_j: float
+    why_no_lock: str
+    capped_s: float
+    cap_lost_s: float
 
 
 class Sums(Struct):
@@ -68,6 +82,13 @@ class Sums(Struct):
     idle_energy_j: float = 0
     base_energy_j: float = 0
     measured_energy_j: float = 0
+    rerun_jobs: int = 0
+    rerun_lost_s: float = 0
+    locked_jobs: int = 0
+    clock_lost_s: float = 0
+    clock_saved_j: float = 0
+    capped_jobs: int = 0
+    cap_lost_s: float = 0
 
 
 class Page(Struct):
@@ -111,6 +132,7 @@ class NodeTime(Struct):
     solo_gpu_s: float  # the GPU time that all jobs would have needed alone
 
 
+OPTIONAL_TEXTS = "speed_from", "rerun_code", "why_no_lock"
 _JOBS = json.Decoder(list[Job], strict=False)  # the databases give flags as 0 and 1
 
 
@@ -121,4 +143,6 @@ def jobs_of(page: Page) -> list[Job]:
 def as_object(job: Job) -> dict[str, Any]:
     values = structs.asdict(job)
     values["nodes"], values["shared_with"] = job.nodes.split(","), sorted(job.shared_with.split())
+    for name in OPTIONAL_TEXTS:
+        values[name] = values[name] or None
     return values

@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Double, and_, case, cast, func, or_, select, text, true
 from sqlalchemy.orm import Session
 
-from eaco_slurm.api.reports import Job, Page, Slowdowns, Sums
+from eaco_slurm.api.reports import OPTIONAL_TEXTS, Job, Page, Slowdowns, Sums
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.queries import Selection
 from eaco_slurm.history.tables import CompanyRow, JobRow
@@ -34,8 +34,9 @@ class Figures:
         self._database, self._selection = database, selection
         self._end_s = func.coalesce(_J.end_s, now_s)
         self._runtime_s = self._end_s - _J.start_s
-        self._solo_s = self._runtime_s / _SLOWDOWN
-        self._budget_s = _J.max_slowdown * self._solo_s + grace_s + func.coalesce(_J.earned_s, 0.0)
+        self._uncapped_s = self._runtime_s - _J.cap_lost_s  # a cap outranks budgets
+        self._solo_s = self._uncapped_s / _SLOWDOWN
+        self._budget_s = _J.max_slowdown * self._solo_s + grace_s + func.coalesce(_J.earned_s, 0.0) + _J.cap_lost_s
         self._is_over = self._runtime_s > self._budget_s
         unmetered = _J.metered_s + UNMETERED_S < WELL_METERED * self._runtime_s * _NODE_COUNT
         self._is_incomplete = and_(_J.restarts == 0, unmetered)  # between two tries a job draws nothing
@@ -62,8 +63,8 @@ class Figures:
         return [(row[0], Sums(*row[1:])) for row in rows]
 
     def slowdowns(self) -> Slowdowns:
-        allowed_s = self._budget_s - self._solo_s
-        used = (self._runtime_s - self._solo_s) / allowed_s
+        allowed_s = self._budget_s - _J.cap_lost_s - self._solo_s
+        used = (self._uncapped_s - self._solo_s) / allowed_s
         tenths = case((self._is_over, 10), (allowed_s <= 0, 0), (used >= 0.9, 9), else_=_floor(used * 10))
         pair = func.round(_J.predicted_slowdown * 100), func.round(_J.slowdown * 100)
         measured = self._chosen, _SHARED, _J.slowdown.is_not(None)
@@ -80,7 +81,7 @@ class Figures:
         start_s = case((_J.start_s < since_s, since_s), else_=_J.start_s)
         end_s = case((self._end_s > until_s, until_s), else_=self._end_s)
         within = (end_s - start_s) / self._runtime_s
-        query = select(_sum(_J.metered_s * _J.gpus / _NODE_COUNT / _SLOWDOWN * within))
+        query = select(_sum(_J.metered_s * _J.gpus / _NODE_COUNT * self._solo_s / self._runtime_s * within))
         with self._database.session() as session:
             return float(session.scalars(query.where(self._chosen, end_s > start_s)).one())
 
@@ -89,6 +90,7 @@ class Figures:
         return {
             **dict(_J.items()),
             **{name: case((metered, _J[name])) for name in _PARTS},
+            **{name: func.coalesce(_J[name], "") for name in OPTIONAL_TEXTS},
             "node_energy_j": case((metered, _J.gpu_energy_j + _J.idle_energy_j + _J.base_energy_j)),
             "runtime_s": self._runtime_s,
             "budget_s": self._budget_s,
@@ -116,10 +118,14 @@ class Figures:
             "incomplete_jobs": func.count(case((self._is_incomplete, 1))),
             "runtime_s": _sum(self._runtime_s),
             "gpu_s": _sum(self._runtime_s * _J.gpus),
-            "shared_runtime_s": _sum(case((_SHARED, self._runtime_s))),
+            "shared_runtime_s": _sum(case((_SHARED, self._uncapped_s))),
             "shared_solo_s": _sum(case((_SHARED, self._solo_s))),
             **{name: _sum(case((metered, _J[name]))) for name in _PARTS},
             "measured_energy_j": _sum(case((and_(metered, ~_J.estimated), _J.gpu_energy_j + _J.idle_energy_j))),
+            "rerun_jobs": func.count(_J.rerun_code),
+            "locked_jobs": func.count(case((_J.locked_s > 0, 1))),
+            "capped_jobs": func.count(case((_J.capped_s > 0, 1))),
+            **{name: _sum(_J[name]) for name in ("rerun_lost_s", "clock_lost_s", "clock_saved_j", "cap_lost_s")},
         }
         return [sums[name] for name in Sums.__struct_fields__]
 

@@ -11,7 +11,7 @@ from eaco_slurm.api.reports import JOULES_PER_KWH, Site, Sums
 from eaco_slurm.report import spreadsheet, totals, wording
 from eaco_slurm.report.nodes import STATES, Nodes
 from eaco_slurm.report.source import Source
-from eaco_slurm.report.text import number, table
+from eaco_slurm.report.text import duration, number, table
 
 
 class Groups:
@@ -81,7 +81,9 @@ class Groups:
 
 def table_header(by: str, site: Site) -> Sequence[str]:
     figures = ("JOBS", "SHARED", "SLOWDOWN", "OVER BUDGET", "GPU h", "MEASURED kWh", "ESTIMATED kWh")
-    return by.upper(), *figures, *(rate.title for rate in wording.rates(site))
+    clocks = ["CLOCKS SAVED kWh"] if site.clocks else []
+    cap = ["CAPPED", "LOST TO CAP"] if site.capped else []
+    return by.upper(), *figures, *(rate.title for rate in wording.rates(site)), *clocks, *cap
 
 
 def table_row(name: str, sums: Sums, site: Site) -> Sequence[str]:
@@ -95,4 +97,6 @@ def table_row(name: str, sums: Sums, site: Site) -> Sequence[str]:
         f"{sums.gpu_s / 3600:,.1f}",
         *(f"{figures[part] / JOULES_PER_KWH:,.3f}" for part in ("measured_energy_j", "estimated_energy_j")),
         *(f"{figures[rate.field]:,.2f}" for rate in wording.rates(site)),
+        *([f"{sums.clock_saved_j / JOULES_PER_KWH:,.3f}"] if site.clocks else []),
+        *([f"{sums.capped_jobs:,}", duration(sums.cap_lost_s)] if site.capped else []),
     )

@@ -59,6 +59,7 @@ def as_table(source: Source) -> Iterator[bytes]:
         yield (columns.lines(rows) + "\n").encode()
         rows = []
     notes = table_notes(marks, site)
+    notes += wording.levers(total, site)
     if total.over_budget_jobs:
         notes.append(f"! {wording.budgets(total, site)}")
     yield "\n".join(["", *notes, *wording.prices(site), ""]).encode()
@@ -67,12 +68,14 @@ def as_table(source: Source) -> Iterator[bytes]:
 def table_header(site: Site) -> Sequence[str]:
     figures = "GPUS", "RUNTIME", "SLOWDOWN", "BUDGET", "GPU Wh", "NODE Wh"
     prices = [rate.title for rate in wording.rates(site)]
-    return "JOB", "USER", "NAME", "STATE", *figures, *prices, "SHARED WITH"
+    clocks = ["CLOCK", "SAVED Wh"] if site.clocks else []
+    cap = ["LOST TO CAP"] if site.capped else []
+    return "JOB", "USER", "NAME", "STATE", *figures, *prices, *clocks, *cap, "SHARED WITH"
 
 
 def table_rows(jobs: Sequence[Job], site: Site) -> list[Sequence[str]]:
     factors = [rate.per_j for rate in wording.rates(site)]
-    return [_row(job, factors) for job in jobs]
+    return [_row(job, factors, site) for job in jobs]
 
 
 def marks_of(jobs: Sequence[Job]) -> set[str]:
@@ -118,17 +121,23 @@ def _mark(job: Job) -> str:
     return "~" if job.estimated else ""
 
 
-def _row(job: Job, factors: Sequence[float]) -> Sequence[str]:
-    slowdown = f"{job.slowdown:.2f}" if job.slowdown and (job.shared_s or job.over_budget) else UNKNOWN
+def _row(job: Job, factors: Sequence[float], site: Site) -> Sequence[str]:
+    was_slowed = job.shared_s or job.locked_s or job.rerun_code or job.over_budget
+    slowdown = f"{job.slowdown:.2f}" if job.slowdown and was_slowed else UNKNOWN
+    state = f"{job.state} (rerun)" if job.rerun_code else job.state
     budget = UNKNOWN
     if job.budget_s is not None:
         budget = "!" + duration(job.budget_s) if job.over_budget else duration(job.budget_s)
-    row = [job.job, job.user, shortened(job.tag or job.name), job.state, str(job.gpus), duration(job.runtime_s)]
+    row = [job.job, job.user, shortened(job.tag or job.name), state, str(job.gpus), duration(job.runtime_s)]
     row += slowdown, budget
     if job.node_energy_j is None or job.base_energy_j is None:
         row += [UNKNOWN] * (2 + len(factors))
     else:
         row += _energy(job.node_energy_j, job.base_energy_j, factors, _mark(job))
+    if site.clocks:
+        row += (f"{job.locked_mhz or 0} MHz", f"{job.clock_saved_j / 3600:.2f}") if job.locked_s else (UNKNOWN, UNKNOWN)
+    if site.capped:
+        row.append(duration(job.cap_lost_s) if job.capped_s else UNKNOWN)
     if job.shared_with:
         row.append(shortened(" ".join(sorted(job.shared_with.split())), width=40))
     else:
@@ -139,7 +148,9 @@ def _row(job: Job, factors: Sequence[float]) -> Sequence[str]:
 def _total_row(total: Sums, site: Site) -> Sequence[str]:
     factors = [rate.per_j for rate in wording.rates(site)]
     energy = _energy(totals.figures(total, site)["node_energy_j"], total.base_energy_j, factors)
-    return "total", "", "", "", "", duration(total.runtime_s), "", "", *energy, ""
+    clocks = ["", f"{total.clock_saved_j / 3600:.2f}"] if site.clocks else []
+    cap = [duration(total.cap_lost_s)] if site.capped else []
+    return "total", "", "", "", "", duration(total.runtime_s), "", "", *energy, *clocks, *cap, ""
 
 
 def _energy(node_j: float, base_j: float, factors: Sequence[float], mark: str = "") -> list[str]:

@@ -95,6 +95,8 @@ def _tiles(total: Sums, saving: Saving | None, site: Site) -> Iterator[Tile]:
     yield Tile(f"{total.over_budget_jobs:,}", "over budget", "over" if total.over_budget_jobs else "")
     if saving and saving.saved_energy_j:
         yield Tile(energy(saving.saved_energy_j), f"saved, est. ({saving.saved_share:.0%})", "saved")
+    if total.locked_jobs:
+        yield Tile(energy(total.clock_saved_j), "saved by clocks, est.", "saved")
 
 
 def _energy(periods: Mapping[str, Sums], period: str, site: Site) -> Figure:

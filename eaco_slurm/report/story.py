@@ -24,7 +24,18 @@ _ACTION_WORDS = {
     "stay": "Left in place",
     "restart": "Restarted",
     "stretch": "Given more time",
+    "clock": "Clock set free",
+    "cap": "Power limit lifted",
     "fail": "Slurm refused a change",
+}
+_SPEED_SOURCES = {
+    "progress file": "Its speed was read from its progress file.",
+    "log": "Its speed was read from its log.",
+    "gpu time": "It showed no speed, so its share of the GPU's time stood in for that.",
+}
+_DEATHS = {
+    "out_of_memory": "ran out of GPU memory in company",
+    "clash": "clashed with another job on its node",
 }
 _UNDOING = {"unpin": "placement taken back", "pause": "paused", "restart": "restarted"}
 
@@ -34,7 +45,7 @@ def story_text(story: Fields) -> str:
     sections = {
         "Predicted": list(_predicted(decisions)),
         "Decided": list(_decided(story["job"], decisions)),
-        "Observed": [*_observed(record), *_budget(record, story["slack_s"]), *_energy(record)] if record else [],
+        "Observed": list(_observations(record, story["slack_s"])) if record else [],
         "Undone": _undone(decisions) if record and decisions else [],
     }
     lines = list(_opening(story))
@@ -50,7 +61,8 @@ def _opening(story: Fields) -> Iterator[str]:
         name = shortened(record["tag"] or record["name"], width=60)
         yield f"Job {job} ({name}) of {record['user']}: {record['state']}, {counted(record['gpus'], 'GPU')}."
         if record["max_slowdown"] is None:
-            yield "It did not come through eaco-sbatch, so EaCO only measured it."
+            was_slowed = record.get("locked_s") or record.get("capped_s")
+            yield f"It did not come through eaco-sbatch{'' if was_slowed else ', so EaCO only measured it'}."
     elif tasks:
         yield f"Job {job} is an array, of which {counted(len(tasks), 'task')} started: {_listed(tasks)}."
         yield f"For the story of one: eaco explain {tasks[0]}"
@@ -83,9 +95,9 @@ def _predicted(decisions: Sequence[Fields]) -> Iterator[str]:
 
 
 def _decided(job: str, decisions: Sequence[Fields]) -> Iterator[str]:
-    for _, same in groupby(decisions, lambda one: (one["action"], one["reason"], one.get("gpus"))):
+    for _, same in groupby(decisions, lambda one: (one["action"], one["reason"], one.get("gpus"), _words(one))):
         first, *again = same
-        words = _ACTION_WORDS.get(first["action"], first["action"].capitalize())
+        words = _words(first)
         where = f" on {_listed(first['gpus'])}" if first.get("gpus") else ""
         where += f" beside {_listed(first['hosts'])}" if first.get("hosts") else ""
         whose = " (with its array)" if first["job"] != job else ""
@@ -96,18 +108,67 @@ def _decided(job: str, decisions: Sequence[Fields]) -> Iterator[str]:
             yield f"{'':{len(when)}}    not {_listed(refusal['gpus'])}: {refusal['reason']}"
 
 
+def _words(decision: Fields) -> str:
+    if decision.get("clock_mhz"):
+        return f"Clock locked at {decision['clock_mhz']} MHz"
+    if decision.get("limit_w"):
+        return f"Power limited to {decision['limit_w']:.0f} W a GPU"
+    action: str = decision["action"]
+    return _ACTION_WORDS.get(action, action.capitalize())
+
+
+def _observations(record: Fields, slack_s: float | None) -> Iterator[str]:
+    """The record of an older daemon lacks the fields that are read with `get`."""
+    yield from _observed(record)
+    yield from _lost_try(record)
+    yield from _clocks(record)
+    yield from _slowdown(record)
+    yield from _budget(record, slack_s)
+    yield from _energy(record)
+
+
 def _observed(record: Fields) -> Iterator[str]:
     ran = "It has run" if record["end_s"] is None else "It ran"
     yield f"{ran} for {duration(record['runtime_s'])} from {moment(record['start_s'])}, on {_listed(record['nodes'])}."
     if record["util_pct"] is not None:
         peak = "" if record["peak_memory_mib"] is None else f" and needed {record['peak_memory_mib']:.0f} MiB"
         yield f"It kept a GPU {record['util_pct']:.0f}% busy{peak}."
-    if not record["shared_s"]:
+    if record.get("speed_from") in _SPEED_SOURCES:
+        yield _SPEED_SOURCES[record["speed_from"]]
+    if record["shared_s"]:
+        others = _listed(record["shared_with"]) or "another user's job"
+        yield f"It shared for {duration(record['shared_s'])}, with {others}."
+    elif not record.get("rerun_code"):
         yield "It had its GPUs to itself."
-        return
-    others = _listed(record["shared_with"]) or "another user's job"
-    yield f"It shared for {duration(record['shared_s'])}, with {others}."
-    if record["slowdown"]:
+
+
+def _lost_try(record: Fields) -> Iterator[str]:
+    if record.get("rerun_code"):
+        death = _DEATHS.get(record["rerun_code"], "failed in its trial as a guest")
+        after = "" if record["rerun_lost_s"] is None else f" after {duration(record['rerun_lost_s'])}"
+        yield f"A try {death}{after}, and was lost. The job was requeued to run on whole GPUs."
+    elif record.get("out_of_memory_s"):
+        yield f"It ran out of GPU memory in company at {moment(record['out_of_memory_s'])}, and was not rerun."
+
+
+def _clocks(record: Fields) -> Iterator[str]:
+    if record.get("locked_s"):
+        free = f", where it runs free at {record['free_mhz']:.0f} MHz" if record["free_mhz"] else ""
+        last = f", lastly to {record['locked_mhz']} MHz{free}" if record["locked_mhz"] else ""
+        yield f"Its clock was lowered for {duration(record['locked_s'])}{last}."
+        yield (
+            f"That cost it {duration(record['clock_lost_s'])} and saved an estimated {energy(record['clock_saved_j'])}"
+            " on its GPUs, against its own readings at its free clock."
+        )
+    if record.get("why_no_lock"):
+        yield f"Its clock was left alone{' at times' if record['locked_s'] else ''}: {record['why_no_lock']}."
+    if record.get("capped_s"):
+        cost = f"which cost it {duration(record['cap_lost_s'])} outside its budget"
+        yield f"The site's cap limited its GPUs' power for {duration(record['capped_s'])}, {cost}."
+
+
+def _slowdown(record: Fields) -> Iterator[str]:
+    if record["slowdown"] and (record["shared_s"] or record.get("locked_s") or record.get("rerun_code")):
         predicted = record["predicted_slowdown"] or 1
         expected = f"; in company, {predicted:.2f} was predicted" if predicted > 1 else ""
         yield f"In all it took {record['slowdown']:.2f} times as long as alone{expected}."
@@ -115,8 +176,14 @@ def _observed(record: Fields) -> Iterator[str]:
 
 def _budget(record: Fields, slack_s: float | None) -> Iterator[str]:
     if record["budget_s"] is not None:
-        verdict = "over" if record["over_budget"] else "within"
-        yield f"It is {verdict} its budget of {duration(record['budget_s'])} (max_slowdown {record['max_slowdown']:g})."
+        budget = f"{duration(record['budget_s'])} (max_slowdown {record['max_slowdown']:g})"
+        is_whole = record["end_s"] is None or record["state"] == "COMPLETED"
+        if record["over_budget"]:
+            yield f"It is over its budget of {budget}."
+        elif record.get("rerun_code"):
+            yield f"With the lost try it has taken {duration(record['runtime_s'])} of a budget of {budget}."
+        elif is_whole and not record.get("out_of_memory_s"):  # no budget is kept by work that was not done
+            yield f"It is within its budget of {budget}."
     if slack_s is not None and slack_s >= 0:
         yield f"It can still lose {duration(slack_s)} and keep its budget."
 

@@ -28,14 +28,21 @@ def of_jobs(jobs: Sequence[Job]) -> Sums:
         incomplete_jobs=sum([job.incomplete for job in jobs]),
         runtime_s=sum([job.runtime_s for job in jobs]),
         gpu_s=sum([job.runtime_s * job.gpus for job in jobs]),
-        shared_runtime_s=sum([job.runtime_s for job in shared]),
-        shared_solo_s=sum([job.runtime_s / (job.slowdown or 1) for job in shared]),
+        shared_runtime_s=sum([job.runtime_s - job.cap_lost_s for job in shared]),
+        shared_solo_s=sum([(job.runtime_s - job.cap_lost_s) / (job.slowdown or 1) for job in shared]),
         gpu_energy_j=sum([job.gpu_energy_j or 0 for job in jobs]),
         idle_energy_j=sum([job.idle_energy_j or 0 for job in jobs]),
         base_energy_j=sum([job.base_energy_j or 0 for job in jobs]),
         measured_energy_j=sum(
             [(job.gpu_energy_j or 0) + (job.idle_energy_j or 0) for job in jobs if not job.estimated]
         ),
+        rerun_jobs=sum([bool(job.rerun_code) for job in jobs]),
+        rerun_lost_s=sum([job.rerun_lost_s or 0 for job in jobs]),
+        locked_jobs=sum([job.locked_s > 0 for job in jobs]),
+        clock_lost_s=sum([job.clock_lost_s for job in jobs]),
+        clock_saved_j=sum([job.clock_saved_j for job in jobs]),
+        capped_jobs=sum([job.capped_s > 0 for job in jobs]),
+        cap_lost_s=sum([job.cap_lost_s for job in jobs]),
     )
 
 

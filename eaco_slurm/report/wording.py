@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from eaco_slurm.api.reports import Site, Sums
-from eaco_slurm.report.text import amount, counted, energy, moment, printable
+from eaco_slurm.report.text import amount, counted, duration, energy, moment, printable
 
 if TYPE_CHECKING:
     from eaco_slurm.report.nodes import Saving  # loads pandas, which the report by job does without
@@ -52,7 +52,29 @@ def sums(total: Sums, site: Site) -> list[str]:
         jobs = counted(total.incomplete_jobs, "job")
         lines.append(f"No agent measured a part of the run of {jobs}; that is left out.")
     lines.append(f"Slowdown is that of the jobs that shared. {budgets(total, site)}")
-    return lines + prices(site)
+    return lines + levers(total, site) + prices(site)
+
+
+def levers(total: Sums, site: Site) -> list[str]:
+    """What clocks saved, and what they, caps and reruns cost."""
+    lines = []
+    if total.locked_jobs:
+        saved = f"{energy(total.clock_saved_j)} on the GPUs{_priced(total.clock_saved_j, site)}"
+        lines.append(
+            f"Lower clocks saved an estimated {saved}, against each job's own readings at its free clock."
+            f" They cost {counted(total.locked_jobs, 'job')} {duration(total.clock_lost_s)} in all."
+        )
+    if total.capped_jobs:
+        lost = f"{counted(total.capped_jobs, 'job')} {duration(total.cap_lost_s)}"
+        lines.append(f"Power caps cost {lost} in all, which counts against no budget.")
+    if total.rerun_jobs:
+        lost = duration(total.rerun_lost_s)
+        lines.append(f"Rerun after dying in company: {counted(total.rerun_jobs, 'job')}, whose lost tries took {lost}.")
+    return lines
+
+
+def _priced(energy_j: float, site: Site) -> str:
+    return "".join(f", {amount(energy_j * rate.per_j)} {rate.unit}".rstrip() for rate in rates(site))
 
 
 def nodes(of: "Saving") -> str:
@@ -73,7 +95,7 @@ def _credit(of: "Saving", site: Site) -> str:
     freed = f"Sharing freed {amount(of.freed_s / 3600)} node-hours"
     if not of.saved_energy_j:
         return f"Saving: none is claimed. {freed}, but nodes were idle or silent for as long."
-    priced = "".join(f", {amount(of.saved_energy_j * rate.per_j)} {rate.unit}".rstrip() for rate in rates(site))
+    priced = _priced(of.saved_energy_j, site)
     return (
         f"Estimated saving: {energy(of.saved_energy_j)} ({of.saved_share:.0%}){priced}. {freed}. Less all idle and"
         f" silent time, {amount(of.credited_s / 3600)} were spent asleep or on other work, at {of.static_w:.0f} W each."

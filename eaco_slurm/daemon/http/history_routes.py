@@ -39,8 +39,10 @@ class HistoryRoutes:
         }
 
     def _site(self) -> Response:
-        energy, grace_s = self._cycle.settings.energy, self._cycle.settings.policy.grace_s
-        return _json(Site(grace_s, energy.node_base_w, energy.price_per_kwh, energy.currency, energy.co2_g_per_kwh))
+        settings, energy = self._cycle.settings, self._cycle.settings.energy
+        rates = energy.price_per_kwh, energy.currency, energy.co2_g_per_kwh
+        levers = settings.clocks.enabled, self._cycle.last_cap is not None
+        return _json(Site(settings.policy.grace_s, energy.node_base_w, *rates, *levers))
 
     def _scan(self, read: Callable[[Figures], object]) -> Response:
         selection = _selection()
