@@ -6,11 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from eaco_slurm import settings
+from eaco_slurm.cli.main import main
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import conf_files, models, scripts
 from eaco_slurm.setup.configure import output, proposal, services, topology
+from eaco_slurm.setup.steps import Step
 from eaco_slurm.slurm.formats.hostlists import compress, hosts
 from tests.emulator.rig import Rig
 from tests.setup.cards import cards
@@ -80,6 +83,29 @@ def test_it_changes_only_what_eaco_needs(site):
         "AccountingStorageTRES=gres/gpu,gres/shard\n"
     )
     assert site.apply() == []
+
+
+@pytest.mark.parametrize(("step", "options"), [("observe", "--observe"), ("clocks", "")])
+def test_the_first_two_steps_change_nothing_in_slurm_and_need_no_gpu(site, monkeypatch, step, options):
+    monkeypatch.delenv("EACO_CONFIG", raising=False)
+    monkeypatch.setattr(settings, "DEFAULT_PATH", str(site.folder / "etc/eaco.toml"))
+    monkeypatch.setattr(scripts, "FOLDER", site.folder / "etc")
+    written = site.folder / "files"
+
+    arguments = ["configure", "--step", step, "--slurm-conf", site.folder / "slurm.conf", "--write", written]
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    assert done.exit_code == 0, done.output
+    assert {path.name for path in written.iterdir()} == {"eaco", "systemd"}
+    assert settings.load(str(written / "eaco/eaco.toml")).clocks.enabled == (step == "clocks")
+    assert (written / "eaco/daemon.env").read_text().endswith(f"DAEMON_OPTIONS={options}\n")
+
+
+def test_a_site_that_has_settings_is_told_how_to_turn_clocks_on(site):
+    plan = proposal.propose_without_shards(site.read("slurm.conf"), Step.CLOCKS, settings.Settings())
+
+    assert "enabled = true" in output.steps_text(plan)
+    assert [file for file in plan.files if file.path.name in ("eaco.toml", "daemon.env")] == []
 
 
 def test_a_second_kind_of_node_adds_to_the_first(site):

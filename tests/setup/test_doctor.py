@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from eaco_slurm import settings
 from eaco_slurm.api import client, munge
 from eaco_slurm.api.users import user_name
 from eaco_slurm.cli.main import main
+from eaco_slurm.core.rules import ClockRules
 from eaco_slurm.setup import scripts
 from eaco_slurm.setup.doctor import order, rights
 from eaco_slurm.slurm import commands
@@ -88,9 +90,9 @@ class Site:
         for slot in slots:
             self.status["gpus"][slot].update(changes)
 
-    def doctor(self):
+    def doctor(self, *options):
         """What it finds wrong, as {(result, check): message and fix}."""
-        done = CliRunner().invoke(main, ["doctor", "--json"], catch_exceptions=False)
+        done = CliRunner().invoke(main, ["doctor", "--json", *options], catch_exceptions=False)
         found = [one for one in json.loads(done.stdout)["checks"] if one["result"] in ("warning", "failure")]
         assert all(one["fix"] for one in found)
         assert done.exit_code == any(one["result"] == "failure" for one in found)
@@ -218,6 +220,71 @@ def test_associations_are_asked_for_only_where_there_is_a_slurmdbd(site, storage
 
     assert "whom Slurm does not let pin jobs" in site.doctor()["failure", "rights"]
     assert ("assoc_mgr" in site.asked) == storage.endswith("slurmdbd")
+
+
+def on_stock_slurm(site, clocks):
+    """No shards, no plugins and no scripts. The daemon observes, unless it lowers clocks."""
+    site.shown["node"] = re.sub(r" Gres=\S+", " Gres=gpu:v100:4", site.shown["node"])
+    site.set(**dict.fromkeys([*scripts.PLUGINS, *scripts.SCRIPTS], "(null)"), AccountingStorageTRES="gres/gpu")
+    site.settings = replace(site.settings, clocks=ClockRules(enabled=clocks))
+    site.status.update(placing=clocks, why_not=None if clocks else "it runs with --observe", clocks_enabled=clocks)
+    site.gpus(range(12), why_no_lock=None)
+
+
+def step_of(*options):
+    return json.loads(CliRunner().invoke(main, ["doctor", "--json", *options]).stdout)["step"]
+
+
+def test_an_observing_site_that_is_right_has_nothing_to_fix(site):
+    on_stock_slurm(site, clocks=False)
+
+    assert (step_of(), site.doctor()) == ("observe", {})
+    assert "no GPU node has shards" in site.doctor("--step", "share")["failure", "shards"]
+    assert "enabled = true" in site.doctor("--step", "clocks")["failure", "clocks"]
+
+
+def test_a_site_that_only_lowers_clocks_needs_no_change_to_slurm(site):
+    on_stock_slurm(site, clocks=True)
+    assert (step_of(), site.doctor().keys()) == ("clocks", {("warning", "clocks")})
+
+    site.set(Epilog=site.folder / "eaco-epilog")
+
+    assert site.doctor() == {}
+
+
+def test_a_site_with_the_plugins_is_meant_to_share(site):
+    on_stock_slurm(site, clocks=True)
+    site.set(JobSubmitPlugins="lua")
+    assert step_of() == "share"
+
+    site.write("job_submit.lua", "function slurm_job_submit() end")
+
+    assert step_of() == "clocks"
+
+
+def clock_rules(**rules):
+    return lambda site: setattr(site, "settings", replace(site.settings, clocks=ClockRules(enabled=True, **rules)))
+
+
+@pytest.mark.parametrize(
+    ("found", "words", "damage"),
+    [
+        (("warning", "clocks"), "node2: GPUs keep", lambda site: site.gpus([5], why_no_lock="it is locked")),
+        (("failure", "clocks"), "since it refuses", lambda site: site.gpus(range(12), why_no_lock="it refuses")),
+        (("failure", "clocks"), "clocks off", lambda site: site.status.update(clocks_enabled=False)),
+        (("failure", "clocks"), "names gpus", clock_rules(partitions=("gpus",))),
+        (("failure", "clocks"), "clocks.lock_s to 30", clock_rules(lock_s=8)),
+        (("warning", "daemon"), "lowers no clock", lambda site: site.status.update(placing=False, why_not="paused")),
+    ],
+)
+def test_what_keeps_clocks_from_being_lowered_is_found(site, found, words, damage):
+    on_stock_slurm(site, clocks=True)
+    site.set(Epilog=site.folder / "eaco-epilog")
+
+    damage(site)
+
+    assert site.doctor().keys() == {found}
+    assert words in site.doctor()[found]
 
 
 def test_another_munge_key_is_named(site):

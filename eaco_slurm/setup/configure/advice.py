@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from eaco_slurm.setup import conf_files
+from eaco_slurm.settings import Settings
+from eaco_slurm.setup import conf_files, scripts
 from eaco_slurm.setup.conf_files import Conf
 from eaco_slurm.setup.configure.nodes import Group
 
+_START = "Start or restart eaco-daemon on its host and eaco-agent on each GPU node, and run `eaco doctor`."
 _CONFINE = """\
     slurm.conf:   ProctrackType=proctrack/cgroup
                   TaskPlugin=task/cgroup,task/affinity
@@ -20,12 +22,38 @@ _SLEEP = """\
 def steps(conf: Conf, group: Group) -> Iterator[str]:
     if "cons_tres" not in (select := conf.get("SelectType", "select/cons_tres")):
         yield f"Shards need SelectType=select/cons_tres, and you have {select}. Change it while no job is queued."
-    if "extra_constraints" in conf.get("SchedulerParameters").lower():
-        yield "Take extra_constraints out of SchedulerParameters: eaco-sbatch marks jobs in --extra."
+    yield from _for_markers(conf)
     if not _is_confined(conf):
         yield f"{_why_confine(group)} Set:\n{_CONFINE}"
     if not _sleeps(conf):
         yield f"A freed node saves energy only while it sleeps or has other work. To let it sleep, set:\n{_SLEEP}"
+
+
+def for_observing(has_settings: bool) -> Iterator[str]:
+    if has_settings:
+        yield f"To measure only, set DAEMON_OPTIONS=--observe in {scripts.FOLDER / 'daemon.env'}."
+    yield _START
+
+
+def for_clocks(conf: Conf, site: Settings | None) -> Iterator[str]:
+    if site and not site.clocks.enabled:
+        yield "In eaco.toml, on every host, set:\n    [clocks]\n    enabled = true"
+    if site:
+        yield f"Empty DAEMON_OPTIONS in {scripts.FOLDER / 'daemon.env'}: a daemon that observes sets no clock."
+    yield from _for_markers(conf)
+    yield _START
+    script = scripts.SCRIPTS["Epilog"]
+    epilogs = [line.values["epilog"] for line in conf.setting("Epilog")]
+    if not any(scripts.runs(epilog, script, conf.path.parent) for epilog in epilogs if epilog):
+        yield (
+            "A job can start under the last one's lock, for up to one sample. If you want to rule that out, set"
+            f" Epilog={scripts.FOLDER / script}, or call that from your own."
+        )
+
+
+def _for_markers(conf: Conf) -> Iterator[str]:
+    if "extra_constraints" in conf.get("SchedulerParameters").lower():
+        yield "Take extra_constraints out of SchedulerParameters: eaco-sbatch marks jobs in --extra."
 
 
 def _is_confined(conf: Conf) -> bool:

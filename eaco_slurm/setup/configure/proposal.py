@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from eaco_slurm.agent.gpu.nvml import Card
-from eaco_slurm.settings import Daemon
+from eaco_slurm.settings import Daemon, Settings
 from eaco_slurm.setup import conf_files
 from eaco_slurm.setup.conf_files import Conf
 from eaco_slurm.setup.configure import accounting, advice, gres_conf, nodes, plugins, services
 from eaco_slurm.setup.configure.draft import Draft
 from eaco_slurm.setup.configure.plan import File, Plan
 from eaco_slurm.setup.configure.topology import Layout
+from eaco_slurm.setup.steps import Step
 
 
 def propose(
@@ -35,6 +36,16 @@ def propose(
     first_settings = [] if daemon else list(services.first_settings(conf))
     own = [*first_settings, *services.units(conf), *plugins.shipped()]
     plan.files = [*slurm.files(), *gres.files(), *plan.files, *map(_against_installed, own)]
+    return plan
+
+
+def propose_without_shards(conf: Conf, step: Step, site: Settings | None) -> Plan:
+    """For the steps that leave Slurm's files as they are. `site` is None where there are no settings yet."""
+    with_clocks = step is Step.CLOCKS
+    plan = Plan(f"The step {step} needs no change to Slurm, and no drain.", conf.path.parent)
+    first_settings = [] if site else list(services.first_settings(conf, with_clocks))
+    plan.files = list(map(_against_installed, [*first_settings, *services.units(conf), *plugins.shipped()]))
+    plan.steps += advice.for_clocks(conf, site) if with_clocks else advice.for_observing(site is not None)
     return plan
 
 

@@ -18,6 +18,10 @@ _SETTINGS = """\
 host = "{host}"
 # database = "postgresql:///eaco"
 
+[clocks]
+enabled = {clocks}
+# partitions = ["gpu"]  # where the jobs of plain sbatch get lower clocks too
+
 [sharing]
 # partitions = ["gpu"]  # by default, every partition
 
@@ -25,17 +29,17 @@ host = "{host}"
 node_base_w = {energy.node_base_w:g}  # what an awake node draws, less its GPUs
 gpu_idle_w = {energy.gpu_idle_w:g}
 """
-_OPTIONS = "# Empty the value to let the daemon place jobs.\nDAEMON_OPTIONS=--observe\n"
+_OPTIONS = "# With --observe the daemon only measures. Empty the value to let it act.\nDAEMON_OPTIONS={options}\n"
 
 
-def first_settings(conf: Conf) -> Iterator[File]:
-    """For a site that has none yet. It starts by observing."""
+def first_settings(conf: Conf, with_clocks: bool = False) -> Iterator[File]:
+    """For a site that has none yet. It starts by observing, unless it has asked for clocks."""
     hosts = [line.values["slurmctldhost"] for line in conf.setting("SlurmctldHost")]
     controller = hosts[0].split(",")[0] if hosts else conf.get("ControlMachine", "localhost")
     name, _, address = controller.partition("(")
-    text = _SETTINGS.format(host=address.rstrip(")") or name, energy=settings.Energy())
+    text = _SETTINGS.format(host=address.rstrip(")") or name, clocks=str(with_clocks).lower(), energy=settings.Energy())
     yield File(Path(settings.DEFAULT_PATH), text)
-    yield File(scripts.FOLDER / "daemon.env", _OPTIONS)
+    yield File(scripts.FOLDER / "daemon.env", _OPTIONS.format(options="" if with_clocks else "--observe"))
 
 
 def units(conf: Conf) -> Iterator[File]:

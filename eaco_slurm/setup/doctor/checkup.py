@@ -1,11 +1,12 @@
-"""Runs every check."""
+"""Runs the checks of the step that the site is at."""
 
 from collections.abc import Callable, Iterator
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.setup.doctor import accounts, order, plugins, rights, scheduler, services
+from eaco_slurm.setup.doctor import accounts, clocks, order, plugins, rights, scheduler, services
 from eaco_slurm.setup.doctor.findings import Finding, failure
 from eaco_slurm.setup.doctor.site import Site
+from eaco_slurm.setup.steps import Step
 from eaco_slurm.slurm.commands import SlurmError
 
 Check = Callable[[Site], Iterator[Finding]]
@@ -23,6 +24,7 @@ CHECKS: dict[str, Check] = {
     "scripts": plugins.prologs,
     "confinement": scheduler.confinement,
     "agents": services.agents,
+    "clocks": clocks.clocks,
     "gpu_modes": services.gpu_modes,
     "gpu_order": order.gpu_order,
     "rights": rights.users,
@@ -35,17 +37,29 @@ CHECKS: dict[str, Check] = {
     "requeue": scheduler.requeue,
     "power_saving": scheduler.power_saving,
 }
+_OBSERVING = {"munge", "daemon", "agents", "files"}
+CHECKS_OF = {
+    Step.OBSERVE: _OBSERVING,
+    Step.CLOCKS: _OBSERVING | {"version", "clocks", "rights", "extra_constraints"},
+    Step.SHARE: set(CHECKS),
+}
 
 
-def run(site: Site) -> Results:
+def run(site: Site) -> tuple[Step | None, Results]:
+    """The step is None where Slurm does not answer."""
     results: Results = []
+    step = None
     for name, check in CHECKS.items():
         try:
+            if name not in _OBSERVING:
+                step = site.step
+                if name not in CHECKS_OF[step]:
+                    continue
             findings = list(check(site))
         except SlurmError as error:  # every later check would wait for Slurm in vain
-            return [*results, ("slurm", failure(str(error), "See that `scontrol ping` works on this host."))]
+            return step, [*results, ("slurm", failure(str(error), "See that `scontrol ping` works on this host."))]
         except EacoError as error:
             findings = [failure(str(error), "Correct that file, or run this as root.")]
         remarks = [finding for finding in findings if finding.result != "ok"]
         results += [(name, finding) for finding in remarks or findings]
-    return results
+    return step, results

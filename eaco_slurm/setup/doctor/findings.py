@@ -20,10 +20,10 @@ def skipped(why: str) -> Finding:
 
 
 def warning(message: str, fix: str) -> Finding:
-    """Sharing is safe, but saves less or guards less than it could."""
+    """EaCO is safe, but saves less or guards less than it could."""
     return Finding("warning", message, fix)
 
 
 def failure(message: str, fix: str) -> Finding:
-    """Sharing does not work, or breaks something that the site relies on."""
+    """The step does not work, or breaks something that the site relies on."""
     return Finding("failure", message, fix)

@@ -8,8 +8,14 @@ from typing import Any
 from eaco_slurm.report.text import printable
 from eaco_slurm.setup.doctor.checkup import CHECKS, Results
 from eaco_slurm.setup.doctor.findings import Finding
+from eaco_slurm.setup.steps import Step
 
 HEADINGS = {"ok": "Passed", "skipped": "Not checked here", "warning": "Warnings", "failure": "Failures"}
+OPENINGS = {
+    Step.OBSERVE: "Step 1 of 3: observe. `eaco doctor --step clocks` says what the next one needs.",
+    Step.CLOCKS: "Step 2 of 3: clocks. `eaco doctor --step share` says what the next one needs.",
+    Step.SHARE: "Step 3 of 3: share.",
+}
 WIDTH = 100
 
 
@@ -17,13 +23,14 @@ def count(results: Results, result: str) -> int:
     return sum(finding.result == result for _, finding in results)
 
 
-def to_document(results: Results) -> dict[str, Any]:
+def to_document(step: Step | None, results: Results) -> dict[str, Any]:
     checks = [{"check": name, **asdict(finding)} for name, finding in results]
-    return {"failures": count(results, "failure"), "warnings": count(results, "warning"), "checks": checks}
+    counts = {"failures": count(results, "failure"), "warnings": count(results, "warning")}
+    return {"step": step, **counts, "checks": checks}
 
 
-def to_text(results: Results) -> str:
-    blocks = []
+def to_text(step: Step | None, results: Results) -> str:
+    blocks = [OPENINGS[step]] if step else []
     for result, heading in HEADINGS.items():
         if lines := [line for name, finding in results if finding.result == result for line in _lines(name, finding)]:
             blocks.append("\n".join([heading, *lines]))

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from eaco_slurm.api import client, munge
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
 from eaco_slurm.setup.doctor.site import Site
+from eaco_slurm.setup.steps import Step
+from eaco_slurm.slurm.commands import SlurmError
 from eaco_slurm.slurm.formats.hostlists import compress
 
 NO_DAEMON = "the daemon does not answer"
@@ -34,9 +37,16 @@ def daemon(site: Site) -> Iterator[Finding]:
     elif status["stale"]:
         yield failure("it cannot read Slurm", f"See `journalctl -u eaco-daemon` on {settings.host}.")
     elif not status["placing"]:
-        fix = "To place jobs, take --observe out of /etc/eaco/daemon.env and restart it, or run `eaco resume`."
-        yield warning(f"it places no job: {status['why_not']}", fix)
-    yield ok(f"placing jobs, at {settings.host}:{settings.port}")
+        yield from _idle_daemon(site, status["why_not"])
+    yield ok(f"it answers at {settings.host}:{settings.port}")
+
+
+def _idle_daemon(site: Site, why: str) -> Iterator[Finding]:
+    with suppress(SlurmError):  # which the next check reports
+        if site.step is not Step.OBSERVE:
+            what = "places no job" if site.step is Step.SHARE else "lowers no clock"
+            fix = "To let it act, take --observe out of /etc/eaco/daemon.env and restart it, or run `eaco resume`."
+            yield warning(f"it {what}: {why}", fix)
 
 
 def agents(site: Site) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What the checks know of the cluster. Each part is read when it is first needed, and changes nothing."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from eaco_slurm.agent.service import node_name
 from eaco_slurm.api import client
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
-from eaco_slurm.setup import conf_files, models
+from eaco_slurm.setup import conf_files, models, scripts
+from eaco_slurm.setup.steps import Step
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
 from eaco_slurm.slurm.formats.hostlists import hosts
@@ -42,8 +44,28 @@ class Node:
 
 
 class Site:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, step: Step | None = None) -> None:
+        """`step` is the one to check for, if not the one that the site is at."""
+        self.settings, self._chosen_step = settings, step
+
+    @cached_property
+    def step(self) -> Step:
+        """A site that has begun to change Slurm is at the last step, even if its daemon still observes."""
+        if self._chosen_step:
+            return self._chosen_step
+        if any(node.has_shards for node in self.nodes) or self._has_plugin:
+            return Step.SHARE
+        return Step.CLOCKS if self.wants_clocks else Step.OBSERVE
+
+    @property
+    def wants_clocks(self) -> bool:
+        by_daemon = not isinstance(self.status, EacoError) and self.status.get("clocks_enabled")
+        return bool(self.settings.clocks.enabled or by_daemon)
+
+    @property
+    def _has_plugin(self) -> bool:
+        paths = (self.slurm_conf.with_name(name) for key, name in scripts.PLUGINS.items() if "lua" in self.get(key))
+        return any(os.access(path, os.R_OK) and scripts.loads_eaco(conf_files.read_text(path)) for path in paths)
 
     def get(self, key: str) -> str:
         """A value of the running controller's; empty if it is unset."""
