@@ -90,8 +90,8 @@ def inject(cluster: Any, chance: random.Random, over: threading.Event, counts: C
 
 
 def locked_gpus(cluster: Any) -> list[str]:
-    shown = {node: json.loads(cluster.admin("gpu-emulator show", host=node)) for node in NODES}
-    return [f"{node}: {gpu['uuid']}" for node, gpus in shown.items() for gpu in gpus if gpu["locked_mhz"]]
+    shown = {node: json.loads(cluster.admin("gpu-emulator show", host=node))["gpus"] for node in NODES}
+    return [f"{node}: {gpu['uuid']}" for node, gpus in shown.items() for gpu in gpus if gpu.get("locked_mhz")]
 
 
 def over_budget(records: Records, runs: list[Run]) -> list[str]:
