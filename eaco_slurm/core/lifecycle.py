@@ -59,6 +59,8 @@ TRANSITIONS: dict[type[Action], Transition] = {
     actions.Raise: Transition(IN_QUEUE, Phase.RAISED, "it did not start in time"),
     actions.Stretch: Transition((Phase.PINNED, *_ON_GPUS), None),
     actions.AnnounceLimit: Transition(_ON_GPUS, None),
+    actions.SetClock: Transition(_ON_GPUS, None),
+    actions.LimitPower: Transition(_ON_GPUS, None),
     actions.Pause: Transition((Phase.RUNNING, Phase.ASKED), Phase.PAUSED, "its pause was not completed in time"),
     actions.Resume: Transition((Phase.PAUSED,), Phase.RUNNING),
     actions.AskForCheckpoint: Transition((Phase.RUNNING, Phase.PAUSED), Phase.ASKED),  # nothing waits on it

@@ -92,7 +92,7 @@ def restore(slurm: Slurm, job: QueuedJob, then: Note) -> None:
 
 def stretch(slurm: Slurm, job: QueuedJob, limit_min: int) -> None:
     for now in reread(slurm, job):  # it may have been pinned since this cycle's look at Slurm
-        note = replace(now.note, own_limit_min=now.own_limit_min or 0, stretched_min=limit_min)
+        note = replace(now.note, own_limit_min=now.own_limit_min or 0, stretched_min=limit_min, restarts=job.restarts)
         write(slurm, now, note, {"TimeLimit": str(limit_min)})
 
 
@@ -112,8 +112,9 @@ def resume(slurm: Slurm, job: QueuedJob) -> None:
         signal_all(slurm, job, "CONT")
     if job.pinned_slots:
         note = replace(job.note, step=Step.PIN)
-    else:  # a raised priority would survive a requeue, so that stays on record
+    else:  # a raised priority or a stretched limit would survive a requeue, so those stay on record
         note = Note(boosted=job.note.boosted, nice=job.note.nice, credit=job.note.credit, restarts=job.note.restarts)
+        note = replace(note, own_limit_min=job.note.own_limit_min, stretched_min=job.note.stretched_min)
     write(slurm, job, note, {})
 
 

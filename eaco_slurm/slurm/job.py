@@ -70,6 +70,9 @@ class QueuedJob:
     pinned_slots: tuple[int, ...]
     accrue_s: int | None = None  # since when it earns age
     het_id: int | None = None  # of the first component, in a heterogeneous job
+    # These two are known only while it runs on whole GPUs.
+    extra: str = ""  # where the marker stays on a cluster without job_submit.lua
+    sets_gpu_frequency: bool = False
 
     @cached_property
     def id(self) -> str:
@@ -87,7 +90,7 @@ class QueuedJob:
     def marker(self) -> Marker | None:
         """A job whose marker is broken counts as a plain one."""
         with suppress(EacoError):
-            return marker.find(self.comment)
+            return marker.find(self.comment) or marker.find(self.extra)
         return None
 
     @cached_property
@@ -139,7 +142,8 @@ class QueuedJob:
     def was_requeued(self) -> bool:
         """Since EaCO changed it."""
         note = self.note
-        return self.restarts > note.restarts and bool(note.was or note.boosted or note.credit or note.queued_s)
+        is_changed = note.was or note.boosted or note.credit or note.queued_s or note.stretched_min
+        return self.restarts > note.restarts and bool(is_changed)
 
     @property
     def credit(self) -> int:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 from eaco_slurm.slurm import control
@@ -34,6 +35,7 @@ class LiveSlurm:
     def __init__(self) -> None:
         self._config, self._limits = _Aging[cluster.Config](), _Aging[limits.Limits]()
         self._details: dict[int, tuple[object, Details]] = {}
+        self._completed: dict[int, tuple[QueuedJob, QueuedJob]] = {}  # each record as read, and as completed
 
     def read(self, hasty: bool = False) -> SlurmState:
         now_s, jobs = time.time(), queue.read()
@@ -44,7 +46,7 @@ class LiveSlurm:
         known_limits = self._limits.get(lambda: limits.read(config), urgent)
         present = {job.raw_id for job in jobs if not job.has_ended}
         self._details = {raw_id: known for raw_id, known in self._details.items() if raw_id in present}
-        return SlurmState(now_s, config, known_limits, jobs, nodes, cluster.read_reservations())
+        return SlurmState(now_s, config, known_limits, self._complete(jobs), nodes, cluster.read_reservations())
 
     def jobs(self, ids: Sequence[str] = ()) -> list[QueuedJob]:
         return queue.read(ids)
@@ -79,6 +81,18 @@ class LiveSlurm:
 
     def signal(self, job_id: str, name: str, to: Receivers) -> None:
         control.signal(job_id, name, to)
+
+    def _complete(self, jobs: Sequence[QueuedJob]) -> list[QueuedJob]:
+        """Add to the jobs on whole GPUs what squeue's table lacks. An unchanged job stays the same object."""
+        whole = [job for job in jobs if job.is_running and not job.pinned_slots]
+        known, before, self._completed = self.details(whole), self._completed, {}
+        for job in whole:
+            own = known.get(job.raw_id)
+            if job.raw_id in before and before[job.raw_id][0] is job:
+                self._completed[job.raw_id] = before[job.raw_id]
+            elif own and (own.extra or own.tres_freq):
+                self._completed[job.raw_id] = job, replace(job, extra=own.extra, sets_gpu_frequency=bool(own.tres_freq))
+        return [self._completed[job.raw_id][1] if job.raw_id in self._completed else job for job in jobs]
 
 
 def _version(job: QueuedJob) -> object:

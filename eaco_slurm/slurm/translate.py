@@ -8,6 +8,7 @@ from eaco_slurm.api import marker
 from eaco_slurm.core import model
 from eaco_slurm.core.model import Age, CheckpointRequest, Gpu, Job, Phase, Rank, Running, Signature, Waiting
 from eaco_slurm.core.reasons import Code, Reason
+from eaco_slurm.core.traits import Traits
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.signature.job_names import telling_name
@@ -21,7 +22,7 @@ from eaco_slurm.slurm.read.cluster import Partition
 from eaco_slurm.slurm.read.details import Details
 from eaco_slurm.slurm.request import Request, Unconvertible
 
-Digests = tuple[str, str]  # exact, and workload
+Digests = tuple[str, str, Traits]  # exact, and workload
 # Slurm's reasons for a job that starts once there is room, or once its time has come.
 _MOVING = ("None", "Resources", "Priority", "BeginTime", "Dependency", "Nodes required", "ReqNodeNotAvail")
 _AT_GPU_LIMIT = "AssocGrpGRES", "QOSGrpGRES", "QOSMaxGRESPerUser", "MaxGRESPerAccount"
@@ -159,12 +160,12 @@ class Translator:
 
     def _job(self, job: QueuedJob, gpus_per_node: int, shares: bool, digests: Digests | None) -> Job:
         mark, rules, limits = job.marker, self._settings.policy, self._state.limits_of(job)
-        exact, workload = (mark.exact, mark.workload) if mark else digests or ("", "")
+        exact, workload, traits = (mark.exact, mark.workload, mark.traits) if mark else digests or ("", "", Traits())
         max_time_s = self._max_time_s(job)
         time_limit_s = job.own_limit_min and job.own_limit_min * 60
         described = Job(
             id=job.id,
-            signature=Signature(job.user, exact, workload, telling_name(job.name)),
+            signature=Signature(job.user, exact, workload, telling_name(job.name), traits),
             gpus_per_node=gpus_per_node,
             node_count=job.node_count,
             max_slowdown=(mark and mark.max_slowdown) or rules.max_slowdown,
@@ -177,6 +178,7 @@ class Translator:
             restartable=job.restartable and self._consents_to_restarts(job),
             may_requeue=job.restartable,
             checkpoints_on_request=bool(mark and mark.checkpoint_signal and not job.note.ignores_signal),
+            tunable=not why_not_tunable(job, self._settings),
             gpu_limits=limits.pools,
             sweep=None if job.array_id is None else str(job.array_id),
         )
@@ -236,6 +238,21 @@ class Translator:
     def _partitions(self, job: QueuedJob) -> list[Partition]:
         known = self._config.partitions
         return [known[name] for name in job.partition.split(",") if name in known]
+
+
+def why_not_tunable(job: QueuedJob, settings: Settings) -> str:
+    """Why the job's clock is never lowered to save energy. Empty if it may be."""
+    if not settings.clocks.enabled:
+        return "clocks are off on this cluster"
+    if job.marker is None and job.partition not in settings.clocks.partitions:
+        return "it did not come through eaco-sbatch"
+    if job.marker and job.marker.exclusive:
+        return "it was submitted with --eaco-exclusive"
+    if job.sets_gpu_frequency:
+        return "it was submitted with --gpu-freq"
+    if job.note.step is Step.RELEASED:
+        return "an admin has released it"
+    return ""
 
 
 def _broken_marker(job: QueuedJob) -> Reason | None:

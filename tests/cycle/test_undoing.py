@@ -70,7 +70,9 @@ OPERATIONS = {
 def test_the_timer_puts_all_right_after_whichever_call_the_daemon_dies(make_rig, name):
     operation, telling = OPERATIONS[name]
     for calls in count(1):
-        rig = make_rig(2, known=[TURNCOAT, OBLIGING, BULLY, SPIKER], rules=QUICK, gpu_limits={"course": 1})
+        rig = make_rig(
+            2, known=[TURNCOAT, OBLIGING, BULLY, SPIKER], rules=QUICK, gpu_limits={"course": 1}, old_agents=True
+        )
         jobs = operation(rig)
         last = len(rig.line.calls) + calls
         rig.line.kills_after = lambda call, rig=rig, last=last: len(rig.line.calls) == last
@@ -173,7 +175,7 @@ def test_a_guest_that_its_owner_requeues_gets_its_own_request_back(make_rig, und
 
 
 def test_releasing_everything_hands_every_job_back(make_rig):
-    rig = make_rig(1, known=[TURNCOAT], rules=QUICK, gpu_limits={"lab": 2})
+    rig = make_rig(1, known=[TURNCOAT], rules=QUICK, gpu_limits={"lab": 2}, old_agents=True)
     host = rig.start(LIGHT, 300, limit_min=10)
     paused = rig.start(TURNCOAT, 200, limit_min=10)
     leased = rig.submit(HEAVY, 20, limit_min=10, nice=5)

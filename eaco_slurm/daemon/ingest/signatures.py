@@ -4,6 +4,7 @@ import logging
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 
+from eaco_slurm.core.traits import Traits
 from eaco_slurm.daemon.ingest.job_records import JobRecords
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.signature.submit_line import digests_of_submitted
@@ -23,10 +24,10 @@ class Signatures:
         self._lookup: Future[dict[int, tuple[str, str]]] | None = None
         self._first_asked_s: dict[int, float] = {}
 
-    def of_plain_jobs(self) -> dict[str, tuple[str, str]]:
+    def of_plain_jobs(self) -> dict[str, tuple[str, str, Traits]]:
         """The digests that are known so far, by job."""
         plain = (row for row in self._records.rows.values() if row.max_slowdown is None and row.end_s is None)
-        return {row.job: (row.exact, row.workload) for row in plain if row.exact}
+        return {row.job: (row.exact, row.workload, Traits()) for row in plain if row.exact}
 
     def update(self, state: SlurmState) -> None:
         if self._lookup:

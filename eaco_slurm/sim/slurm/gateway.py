@@ -1,5 +1,6 @@
 """The simulated Slurm as its commands show it and change it."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -159,7 +160,13 @@ def _config(setup: Setup) -> Config:
         truncates_logs=True,
         takes_markers=True,
         partitions={PARTITION: partition},
-        site=Site(setup.backfill, False, setup.age_weight, setup.max_age_s, setup.calc_period_s),
+        site=Site(
+            backfills=setup.backfill,
+            age_weight=setup.age_weight,
+            max_age_s=setup.max_age_s,
+            calc_period_s=setup.calc_period_s,
+            sleeps=setup.sleep_after_s < math.inf,
+        ),
     )
 
 

@@ -72,7 +72,8 @@ def read_config() -> Config:
     shown = commands.text(commands.run("scontrol", "show", "config"))
     values = {key: commands.unless_unset(value) for key, value in re.findall(r"(?m)^(\w+) += (.*)$", shown)}
     per_gpu = _per_gpu(values.get("JobDefaults", ""), PerGpu())
-    partitions = (_partition(fields, per_gpu) for fields in _show("partition") if "PartitionName" in fields)
+    shown_partitions = [fields for fields in _show("partition") if "PartitionName" in fields]
+    partitions = (_partition(fields, per_gpu) for fields in shown_partitions)
     version = tuple(map(int, re.findall(r"\d+", values.get("SLURM_VERSION", ""))[:3]))
     # Before 23.02 --extra abbreviates another option. With extra_constraints Slurm reads it as a constraint.
     extra_is_free = version >= (23, 2) and "extra_constraints" not in values.get("SchedulerParameters", "")
@@ -81,7 +82,7 @@ def read_config() -> Config:
         takes_markers=extra_is_free,
         per_gpu=per_gpu,
         has_accounting="slurmdbd" in values.get("AccountingStorageType", ""),
-        site=_site(values),
+        site=_site(values, shown_partitions),
         truncates_logs=values.get("JobFileAppend", "0") in ("0", "No"),
         partitions={partition.name: partition for partition in partitions},
     )
@@ -134,7 +135,8 @@ def parse_node(
     )
 
 
-def _site(values: dict[str, str]) -> Site:
+def _site(values: dict[str, str], partitions: list[dict[str, str]]) -> Site:
+    has_suspend_time = any(fields.get("SuspendTime", "")[:1].isdigit() for fields in (values, *partitions))
     has_ages = "multifactor" in values.get("PriorityType", "")
     return Site(
         backfills="builtin" not in values.get("SchedulerType", ""),
@@ -142,6 +144,7 @@ def _site(values: dict[str, str]) -> Site:
         age_weight=int(values.get("PriorityWeightAge") or 0) if has_ages else 0,
         max_age_s=60 * (commands.minutes(values.get("PriorityMaxAge", "")) or commands.YEAR_MIN),
         calc_period_s=60 * (commands.minutes(values.get("PriorityCalcPeriod", "")) or 0),
+        sleeps=bool(values.get("SuspendProgram")) and has_suspend_time,
     )
 
 

@@ -31,6 +31,7 @@ class Details:
     heterogeneous: bool
     throttle: int
     slots: tuple[tuple[int, ...], ...]  # the whole GPUs that it holds, node by node
+    extra: str = ""
 
 
 def read(raw_ids: Collection[int]) -> dict[int, Details]:
@@ -71,4 +72,5 @@ def _details(job: dict[str, Any]) -> Details:
         heterogeneous=bool(number("het_job_id")),
         throttle=number("array_max_tasks") or 0,
         slots=tuple(gres.whole_slots(listing) for listing in job.get("gres_detail", [])),
+        extra=job.get("extra", ""),
     )
