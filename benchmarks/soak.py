@@ -18,7 +18,7 @@ import click
 
 from benchmarks.habits.outcomes import Records, differences, expected, show
 from benchmarks.habits.runs import Lab, Run
-from benchmarks.habits.scripts import WORKLOADS, Habit, draw
+from benchmarks.habits.scripts import Habit, draw
 from tests.cluster.harness import Cluster
 
 MAX_SLOWDOWN, GRACE_S = 1.1, 20  # as in docker/etc/eaco.toml
@@ -29,7 +29,7 @@ LOCK = "import sqlite3, time; d = sqlite3.connect('/var/lib/eaco/history.db', 30
 
 def plan(count: int, chance: random.Random) -> list[Run]:
     """Each script runs in every round, so the history comes to know it. Configs are edited after the first."""
-    scripts = draw(-(-count // ROUNDS), chance, WORKLOADS)
+    scripts = draw(-(-count // ROUNDS), chance)
     first = [script.before_the_edit() if script.has(Habit.EDITED) else script for script in scripts]
     in_order = (first + scripts * (ROUNDS - 1))[:count]
     return [Run(script, script.user, chance.choices(["eaco-sbatch", "sbatch"], [4, 1])[0]) for script in in_order]
@@ -91,7 +91,7 @@ def inject(cluster: Any, chance: random.Random, over: threading.Event, counts: C
 
 def locked_gpus(cluster: Any) -> list[str]:
     shown = {node: json.loads(cluster.admin("gpu-emulator show", host=node))["gpus"] for node in NODES}
-    return [f"{node}: {gpu['uuid']}" for node, gpus in shown.items() for gpu in gpus if gpu.get("locked_mhz")]
+    return [f"{node}: {gpu['uuid']}" for node, gpus in shown.items() for gpu in gpus if gpu["locked_mhz"]]
 
 
 def over_budget(records: Records, runs: list[Run]) -> list[str]:

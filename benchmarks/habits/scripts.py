@@ -81,7 +81,7 @@ EXCLUSIVE = [
     WHOLE_NODE | {Habit.LATE_PEAK},
 ]
 LIGHT = ("alexnet", "resnet18")
-WORKLOADS = {"alexnet": 7, "resnet18": 7, "resnet50": 3, "vgg16": 2, "bully": 1}
+WORKLOADS = {"alexnet": 7, "resnet18": 7, "resnet50": 3, "vgg16": 2, "llama": 2, "bully": 1}
 TASKS = 3
 COMPILE_S, EVALUATE_EVERY_S, EVALUATE_S, CATCH_S = 5, 5, 2, 3
 EARLY_S, LATE_S, EARLIER_RUN_S = 3, 30, 8
@@ -144,7 +144,7 @@ class Script:
         return f"{self.name} ({', '.join([self.workload, *habits])})"
 
 
-def draw(count: int, chance: random.Random, workloads: dict[str, int] = WORKLOADS) -> list[Script]:
+def draw(count: int, chance: random.Random) -> list[Script]:
     hands = [set[Habit]() for _ in range(count)]
     for habit, percent in PERCENT.items():
         rivals = set[Habit]().union(*(group for group in EXCLUSIVE if habit in group))
@@ -156,11 +156,11 @@ def draw(count: int, chance: random.Random, workloads: dict[str, int] = WORKLOAD
     hands = [hand for hand in hands if not hand & WHOLE_NODE]
     place = chance.randrange(len(hands) + 1)
     hands[place:place] = sorted(wide, key=lambda hand: Habit.PORT in hand)
-    return [_script(f"project{number}", hand, chance, workloads) for number, hand in enumerate(hands, 1)]
+    return [_script(f"project{number}", hand, chance) for number, hand in enumerate(hands, 1)]
 
 
-def _script(name: str, habits: set[Habit], chance: random.Random, workloads: dict[str, int]) -> Script:
-    workload = chance.choices(list(workloads), list(workloads.values()))[0]
+def _script(name: str, habits: set[Habit], chance: random.Random) -> Script:
+    workload = chance.choices(list(WORKLOADS), list(WORKLOADS.values()))[0]
     seconds, gpus, peak_mib = round(chance.triangular(8, 20, 8)), chance.choices([1, 2], [19, 1])[0], 0
     if Habit.EDITED in habits:
         habits.add(Habit.CONFIG)
