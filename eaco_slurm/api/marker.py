@@ -6,7 +6,9 @@
 import re
 from typing import NamedTuple
 
-from eaco_slurm.core.traits import Traits
+from eaco_slurm.core.traits import MAX_SKETCH as MAX_SKETCH  # `signature` and `submit` may import only `api`
+from eaco_slurm.core.traits import Traits as Traits
+from eaco_slurm.core.traits import sketch_entries as sketch_entries
 from eaco_slurm.errors import EacoError
 
 PREFIX = "eaco-job:"
@@ -32,6 +34,7 @@ class Marker(NamedTuple):
     no_lease: str = ""  # a key of NO_LEASE: why the job must run as submitted, with no wait for the daemon
     restartable: bool = False  # its owner consents to restarts
     traits: Traits = Traits()
+    submitit: bool = False  # which has its own way with signals
 
     def word(self) -> str:
         values = self._asdict() | self.traits._asdict() | {"traits": None}
@@ -69,13 +72,21 @@ def find(text: str) -> Marker | None:
     tag = values.get("tag", "").replace("\0", "")
     no_lease = values.get("no_lease", "")
     restartable = "restartable" in values
-    return Marker(*digests, tag, budget, "exclusive" in values, signal, no_lease, restartable, _traits(values))
+    return Marker(
+        *digests,
+        tag,
+        budget,
+        "exclusive" in values,
+        signal,
+        no_lease,
+        restartable,
+        _traits(values),
+        "submitit" in values,
+    )
 
 
 def _traits(values: dict[str, str]) -> Traits:
-    files, exact_files, context, former, sketch = texts = [
-        values.get(key, "") for key in ("files", "exact_files", "context", "former", "sketch")
-    ]
-    if not re.fullmatch(r"[\w-]*", "".join(texts), re.ASCII):
+    texts = {key: values.get(key, "") for key in Traits._fields if key != "uncertain"}
+    if not re.fullmatch(r"[\w-]*", "".join(texts.values()), re.ASCII):
         raise EacoError("its marker is malformed")
-    return Traits(files, exact_files, context, "uncertain" in values, former, sketch)
+    return Traits(uncertain="uncertain" in values, **texts)

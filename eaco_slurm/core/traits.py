@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+MAX_SKETCH = 200  # letters
+
 
 class Traits(NamedTuple):
     """Only `eaco-sbatch` sees a job's files and folder. For a plain run those digests are empty."""
@@ -11,6 +13,7 @@ class Traits(NamedTuple):
     context: str = ""  # of its folder and the names of its checkpoints, which seldom matter but may
     uncertain: bool = False  # its files could not be read, or the tasks of its array differ
     former: str = ""  # the workload's digest in histories of release 6e2c59a, if that is another
+    former_exact: str = ""  # the command's digest there
     sketch: str = ""  # two letters for each word and file, to tell its owner what differs between runs
 
 

@@ -1,7 +1,9 @@
 """Recovers a command line from Slurm's `SubmitLine`, which joins its words with spaces and no quotes."""
 
+from eaco_slurm import signature
+from eaco_slurm.api.marker import Traits
 from eaco_slurm.errors import EacoError
-from eaco_slurm.signature import choices, digests_of_command, directives, options
+from eaco_slurm.signature import choices, directives, options, sketch
 
 _MAX_REJOINS = 20
 _FREE_TEXT = ("job-name", "comment", "extra", "export", "output", "error", "chdir")
@@ -9,12 +11,19 @@ _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".sl", ".job", ".batch", ".sub"
 
 
 def digests_of_submitted(script: bytes, submit_line: str) -> tuple[str, str]:
+    return signed(script, submit_line)[:2]
+
+
+def signed(script: bytes, submit_line: str) -> tuple[str, str, Traits]:
     """From the script that Slurm stored and the job's `SubmitLine`, which may be empty."""
     try:
         tag = choices.in_script(script).get("tag", "")
     except EacoError:
         tag = ""
-    return digests_of_command(script, recover(submit_line, script), tag, {})
+    command = signature.command_of(script, recover(submit_line, script), tag, {})
+    parts = signature.parts_of(command)
+    words = "" if signature.is_launcher(script) else sketch.of_plain_run(parts)
+    return *signature.digests_of_parts(command, parts), Traits(sketch=words)
 
 
 def recover(submit_line: str, script: bytes) -> options.CommandLine:

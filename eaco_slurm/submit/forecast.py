@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from eaco_slurm.api import client
 from eaco_slurm.api.marker import MATCHES, NO_LEASE, Marker
-from eaco_slurm.settings import Settings
+from eaco_slurm.settings import Daemon
+from eaco_slurm.signature import sketch
+from eaco_slurm.submit.recognition import Recognition
 from eaco_slurm.submit.request import Request
 
 
@@ -15,15 +16,19 @@ class Answer(NamedTuple):
     truncates_logs: bool
 
 
-def consult(settings: Settings, marker: Marker, request: Request) -> Answer:
+def consult(daemon: Daemon, marker: Marker, request: Request, timeout_s: float, *, compare: bool = False) -> Answer:
+    """With `compare`, the daemon also looks for the nearest run."""
+    from eaco_slurm.api import client  # here, so that it can load while the job's files are read
+
     question = {
         "exact": marker.exact,
         "workload": marker.workload,
         "name": request.name.encode(errors="replace").decode(),  # JSON cannot carry a byte that is not UTF-8
         "gpus": request.gpus or None,
         "max_slowdown": marker.max_slowdown,
+        "traits": marker.traits if compare else marker.traits._replace(sketch=""),
     }
-    answer = client.call(settings.daemon, "/v1/forecast", question, settings.submit.timeout_s)
+    answer = client.call(daemon, "/v1/forecast", question, timeout_s)
     return Answer(answer["forecast"] or {}, answer["acting"], answer["why_not"], answer["truncates_logs"])
 
 
@@ -35,19 +40,42 @@ def summary(answer: Answer, marker: Marker, request: Request) -> str:
     return f"{verdict}; alone it takes about {alone}" if alone else verdict
 
 
-def explanation(answer: Answer, marker: Marker, request: Request, restarts: str) -> str:
+def explanation(answer: Answer, marker: Marker, request: Request, known: Recognition, restarts: str) -> str:
     """A table of all that is known."""
     rows = {
         "prediction": _verdict(answer, marker, request),
         "history": _history(answer.forecast),
+        "differs in": _difference(answer.forecast, known),
         **_figures(answer.forecast),
+        "headroom": _headroom(answer.forecast, known),
         "max slowdown": f"{marker.max_slowdown:g}" if marker.max_slowdown else "the cluster's default",
         "restarts": restarts,
         "tag": marker.tag,
         "checkpoint on": marker.checkpoint_signal,
-        "signature": f"exact {marker.exact}, workload {marker.workload}",
+        "files": ", ".join(name if name.isprintable() else repr(name) for name in known.files),
+        "signature": _signature(marker),
     }
     return "\n".join(f"{name:<14} {value}" for name, value in rows.items() if value)
+
+
+def _signature(marker: Marker) -> str:
+    files = f", files {marker.traits.files}" if marker.traits.files else ""
+    return f"exact {marker.exact}, workload {marker.workload}{files}"
+
+
+def _difference(forecast: dict[str, Any], known: Recognition) -> str:
+    if not forecast.get("nearest"):
+        return ""
+    difference = sketch.difference(known.places, known.words, forecast["nearest"])
+    return difference and f"{difference} (from your nearest run)"
+
+
+def _headroom(forecast: dict[str, Any], known: Recognition) -> str:
+    if known.doubt:
+        return f"ample, since {known.doubt}; a tag would vouch for it"
+    if forecast.get("peak_memory_mib") is None or forecast.get("peak_is_sure", True):
+        return ""
+    return "ample, until a run from eaco-sbatch with these files and in this folder has ended well"
 
 
 def _history(forecast: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from eaco_slurm.signature import directives
 from eaco_slurm.signature.options import CommandLine
 
 _VARIABLES = {  # in the order in which sbatch reads them
+    "SBATCH_ARRAY_INX": "array",
     "SBATCH_CLUSTERS": "clusters",
     "SLURM_CLUSTERS": "clusters",
     "SBATCH_GRES": "gres",
@@ -27,6 +28,8 @@ class Request(NamedTuple):
     name: str
     gpus: int | None  # 0 if it asks for none; None if only Slurm can tell how many
     extra: str
+    folder: str  # its --chdir
+    is_array: bool
     deadline: str
     time_limit: str  # the least that the job accepts
     requeue: bool | None  # None if it leaves that to the cluster
@@ -48,6 +51,8 @@ def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Re
         name=given.get("job-name", _default_name(line)),
         gpus=_gpus(given),
         extra=given.get("extra", ""),
+        folder=given.get("chdir", ""),
+        is_array="array" in given,
         deadline=given.get("deadline", ""),
         time_limit=given.get("time-min") or given.get("time", ""),
         requeue=requeue,

@@ -2,17 +2,22 @@
 
 import os
 import re
+import time
 from datetime import datetime
 from typing import NamedTuple
 
-from eaco_slurm import signature
 from eaco_slurm.api.marker import PREFIX, Marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.signature import choices
 from eaco_slurm.signature.options import CommandLine
 from eaco_slurm.submit import consent, forecast, lease, request
+from eaco_slurm.submit.recognition import Recognition, recognise
 from eaco_slurm.submit.script import acceptable
+
+# As shares of `submit.timeout_s`: the wait for the job's files, and that for the files and the daemon together.
+FILES_SHARE = 0.6
+TOTAL_SHARE = 1.3
 
 
 class Submission(NamedTuple):
@@ -34,9 +39,12 @@ def prepare(
     # sbatch -v lists every option that is set, and a program that reads that list must not find ours.
     if not terminal and ("verbose" in line.values() or "SBATCH_DEBUG" in os.environ):
         return plain
-    marker = _marker(line, script, chosen, asked, settings)
+    started, timeout_s = time.monotonic(), settings.submit.timeout_s
+    known = recognise(line, script, chosen.tag, asked, FILES_SHARE * timeout_s)
+    marker = _marker(known, script, chosen, asked, settings)
+    files_s = min(time.monotonic() - started, FILES_SHARE * timeout_s)
     try:
-        answer = forecast.consult(settings, marker, asked)
+        answer = forecast.consult(settings.daemon, marker, asked, min(timeout_s, TOTAL_SHARE * timeout_s - files_s))
     except EacoError as error:
         return plain._replace(note=f"this job goes to sbatch as it is: {error}")
     if not answer.acting:
@@ -62,25 +70,28 @@ def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, se
     consent.refuse_contradiction(line, asked)
     if asked.obstacle:
         return f"This job would go to sbatch as it is: {asked.obstacle}"
-    marker = _marker(line, script, chosen, asked, settings)
+    known = recognise(line, script, chosen.tag, asked, FILES_SHARE * settings.submit.timeout_s)
+    marker = _marker(known, script, chosen, asked, settings)
+    answer = forecast.consult(settings.daemon, marker, asked, settings.submit.timeout_s, compare=True)
     restarts = consent.explanation(chosen, asked, is_presumed=settings.sharing.restart_without_consent)
-    return forecast.explanation(forecast.consult(settings, marker, asked), marker, asked, restarts)
+    return forecast.explanation(answer, marker, asked, known, restarts)
 
 
 def _marker(
-    line: CommandLine, script: bytes, chosen: choices.Choices, asked: request.Request, settings: Settings
+    known: Recognition, script: bytes, chosen: choices.Choices, asked: request.Request, settings: Settings
 ) -> Marker:
-    exact, workload = signature.digests_of_command(script, line, chosen.tag, os.environ)
     no_lease = lease.objection(asked, script, settings.daemon.lease_s, datetime.now())
     return Marker(
-        exact,
-        workload,
+        known.exact,
+        known.workload,
         tag=chosen.tag,
         max_slowdown=chosen.max_slowdown,
         exclusive=chosen.exclusive,
         checkpoint_signal=chosen.checkpoint_signal,
         no_lease=no_lease,
         restartable=consent.is_given(chosen, asked),
+        traits=known.traits,
+        submitit=b"submitit.core._submit" in script,
     )
 
 

@@ -20,9 +20,10 @@ def test_marks_the_job_and_passes_every_other_word_on(login):
     call = login.submit("--eaco-max-slowdown", "1.3", *words[:3], "--eaco-checkpoint-signal=B:10", *words[3:])
     exact, workload = digests((login.home / "job.sh").read_bytes(), words[5:])
     assert call.arguments[1:] == words
-    assert call.marker == Marker(exact, workload, max_slowdown=1.3, checkpoint_signal="B:USR1")
+    traits = call.marker.traits
+    assert call.marker == Marker(exact, workload, max_slowdown=1.3, checkpoint_signal="B:USR1", traits=traits)
     question = {"exact": exact, "workload": workload, "name": "a b", "gpus": 2, "max_slowdown": 1.3}
-    assert login.daemon.questions == [question]
+    assert login.daemon.questions == [question | {"traits": list(traits._replace(sketch=""))}]
 
 
 def test_a_wrapped_command_gets_the_signature_of_its_plain_run(login):

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from eaco_slurm.signature import digests, digests_of_command, options
+from eaco_slurm.signature import digests, digests_of_command, former_digests, options
 from eaco_slurm.signature.directives import WRAP_HEAD
 from eaco_slurm.signature.job_names import telling_name
 from eaco_slurm.signature.submit_line import digests_of_submitted
@@ -41,6 +41,18 @@ def of(text, arguments="", tag=""):
         ("train # it's {}", "one", "other"),
         ("{}\ntrain", "#SBATCH -t 5 --export=ALL\n#EACO --exclusive", "#SBATCH -G2"),
         ("train{}--batch 3", " ", " \\\n\t  "),
+        ('echo "{}"; train && echo "{{}} $(date) > $((1 + 2))" >&2', "it's | on", "a; b"),
+        ("{}\ntrain", "", "nvidia-smi -L | grep GPU; hostname; env | sort; git log -1; set -euo pipefail; nvcc -V"),
+        ("{}\ntrain", "", "nvidia-smi --query-gpu=memory.used --format=csv -l 5 > gpu.csv &"),
+        ("train\n{}", "", 'if [ $? -ne 0 ]; then\n  echo failed >> "$LOG"\n  exit 1\nfi'),
+        ("{0}\ntrain\n{0}", "", 'now=$(date +%s); echo "at $now"'),
+        ("{} train.py", "python", "time PYTHONUNBUFFERED=1 python3 -u"),
+        ("{}\ntrain", "", "export WANDB_MODE=offline NCCL_DEBUG=INFO"),
+        ("train {}", "", "--verbose --log-interval 5 2>&1 | tee train.log"),
+        ("train {}", "--model vgg --batch 3 --fp16", "--fp16 --batch=3 --model vgg"),
+        ("train --data {}", "$DATA/x", '"${DATA}/x"'),
+        ("train --name {}", "baseline", "second-try"),
+        ("train -s {}", 1, 1234),
     ],
 )
 def test_runs_of_one_command_match_exactly(template, one, other):
@@ -91,6 +103,24 @@ def test_length_and_tuning_change_only_the_exact_digest(change):
         ("RUN_NAME={}\ntrain --config configs/$RUN_NAME.yaml", "vgg", "alexnet"),
         ("echo 'batch: {}' >config.yaml", 1, 2),
         ("#SBATCH --export=ALL,SIZES=64,{}\ntrain", 1, 2),
+        ("echo {} | train", "vgg", "alexnet"),
+        ("echo {} | tee size.txt; train", "vgg", "alexnet"),
+        ('echo {} >"$SIZES"; train', "vgg", "alexnet"),
+        ('echo "loss $(python train.py --batch {})"', 1, 2),
+        ("pick() {{\n echo {}\n}}\ntrain --model $(pick)", "vgg", "alexnet"),
+        ("cat >a.yaml <<EOF\nbatch: {}\nEOF", 1, 2),
+        ("python - <<EOF\ndf = load({})\nEOF", 1, 2),
+        ("B=$(({} * 2)); train --batch $B", 1, 2),
+        ("set -- {}; train $1", "vgg", "alexnet"),
+        ("train a {} train b", ";", "&"),
+        ("train {}", "--batch 1 --batch 2", "--batch 2 --batch 1"),
+        ("train --verbose {}", "vgg", "alexnet"),
+        ("train --num-envs 64 --num-steps {}", 128, 4096),
+        ("train --checkpoint seg_vit_{}.pth", "b", "h"),
+        ("train --name {}", "resnet18", "resnet152"),
+        ("train model.name={}", "bert", "gpt"),
+        ("NAME={}; train --model $NAME", "bert", "gpt"),
+        ("train -s {}", 224, 512),
         (SUBMITIT, "2025-01-31/10-00-00", "2025-01-31/10-00-01"),
         ("bash /work/ab/{}/.command.sh", "0" * 32, "1" * 32),
         pytest.param("true\n" * 20_000 + "train --batch {}", 1, 2, id="far down"),
@@ -107,6 +137,7 @@ def test_what_may_change_memory_keeps_jobs_apart(template, one, other):
         ('train "$@"', "vgg", "alexnet", False),
         ("echo run $2\ntrain --model $1 --seed ${2:-0}", "vgg 1", "vgg 2", True),
         ("train --model $1 --seed $2", "vgg 1", "alexnet 1", False),
+        ("echo $1; train --seed $2", "first 1", "second 2", True),
         ("train --seed $1 --batch $1", "1", "2", False),
         ('train --seed $1 "$@"', "1", "2", False),
         ("train $1 --seed $2", "--batch 1 7", "--batch 2 7", False),
@@ -114,6 +145,25 @@ def test_what_may_change_memory_keeps_jobs_apart(template, one, other):
 )
 def test_arguments_count_by_their_use(text, one, other, same):
     assert (of(text, one)[1] == of(text, other)[1]) == same
+
+
+@pytest.mark.parametrize(("name", "counts"), [("MODELPATH", True), ("CONFIG_KEY", True), ("PYTHONPATH", False)])
+def test_a_variable_counts_unless_a_login_sets_it_or_it_is_only_echoed(name, counts):
+    def differ(command):
+        line = options.parse(["job.sh"])
+        return len({digests_of_command(script(command), line, "", {name: value}) for value in "ab"}) == 2
+
+    assert differ(f'tune --base "${name}"') == counts
+    assert not differ(f"echo ${name}; tune")
+
+
+def test_the_former_digests_are_those_that_release_6e2c59a_made():
+    text = script('echo "$A"; python3 -u train.py --num-steps $1 --name x --checkpoint $MODELPATH/7b.pt -s 1 --lr 3')
+    line, environment = options.parse(["--export=B,C=1", "job.sh", "128"]), {"A": "1", "B": "2", "MODELPATH": "m"}
+    assert former_digests(text, line, "", environment) == (
+        "efe85ad9f64761d07239ae66e1b53dc0",
+        "1abd7b942df7fece4b7518ca664ba6a5",
+    )
 
 
 def test_a_tag_alone_names_the_workload():

@@ -51,7 +51,7 @@ def prepare(daemon, monkeypatch):
 def test_the_marker_follows_the_users_own_extra(prepare, words, header, kept):
     extra, script_or_wrap = prepare(words, header).arguments
     assert extra.startswith(f"--extra={kept}eaco-job:exact=")
-    assert extra.count("exact=") == 1
+    assert extra.count("eaco-job:exact=") == extra.count("&workload=") == 1
     assert script_or_wrap in ("job.sh", "--wrap=x")
 
 
@@ -136,11 +136,11 @@ def test_a_job_that_cannot_be_pinned_is_marked_to_take_no_lease(prepare, daemon)
     daemon.answer["truncates_logs"] = True
     assert "no_lease" not in prepare().arguments[0]
     plan = prepare("-G1 -t5 --deadline now+310 job.sh")
-    assert plan.arguments[0].endswith("&no_lease=deadline")
+    assert "&no_lease=deadline" in plan.arguments[0]
     assert "--deadline" in plan.note
     assert not plan.fresh_log
     daemon.answer["acting"] = False
-    assert prepare().arguments[0].endswith("&no_lease=observing")
+    assert "&no_lease=observing" in prepare().arguments[0]
 
 
 def test_a_refusing_daemon_means_plain_sbatch(prepare, daemon):

@@ -22,11 +22,15 @@ def foresee(
     level, past = runtimes.past(signature, gpus)
     runtime_s = median(runtime_s for runtime_s, _ in past) if past else None
     profile = profiles.find(signature, gpus) if gpus else None
+    nearest = "" if profile and profile.peak_is_sure else profiles.nearest(signature)
     if profile is None:
         known = "its memory and utilisation are not known yet" if past else "the history does not know it"
-        return Forecast(level, len(past), False, f"{known}, so it starts alone and is measured", runtime_s)
+        if profiles.has_died(signature):
+            known = "it ran out of memory beside another job"
+        reason = f"{known}, so it starts alone and is measured"
+        return Forecast(level, len(past), False, reason, runtime_s, nearest=nearest)
     twins, _ = interference.predict([workload_of(signature, "")] * 2, 2 * profile.util_pct, profile.model)
-    kindest = interference.hinge(profile.model).predict(2, profile.util_pct + LIGHT_PCT)
+    kindest = interference.hinge(profile.model, signature.user).predict(2, profile.util_pct + LIGHT_PCT)
     shares = min(twins[0].value, kindest) <= max_slowdown
     if twins[0].value <= max_slowdown:
         reason = "it shares well, where the peaks of memory fit"
@@ -44,4 +48,6 @@ def foresee(
         profile.peak_memory_mib,
         profile.power_w,
         twins[0].value,
+        peak_is_sure=profile.peak_is_sure,
+        nearest=nearest,
     )

@@ -2,14 +2,17 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import count
 
 from eaco_slurm.core.model import Signature
 from eaco_slurm.core.predict.recent import Recent
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.predict.statistics import JUMP
+from eaco_slurm.core.predict.workload_runs import WorkloadRuns, are_alike, has_ended_well, readings
+from eaco_slurm.core.traits import MAX_SKETCH, sketch_entries
 
-RUNS_KEPT = 8
-USUAL_READINGS = 16  # behind a run that does not say
+NEAREST_AMONG = 200
+LEAST_LIKENESS = 0.25  # the share of their words that two runs must have in common to be worth comparing
 MOST_READINGS = 300  # that the past can weigh, since no two runs are quite alike
 
 
@@ -27,51 +30,77 @@ class Profile:
 
 
 @dataclass(slots=True)
-class _Workload:
-    runs: dict[Hashable, Run] = field(default_factory=dict)  # by their source, oldest first
-    profiles: dict[tuple[int, str], Profile | None] = field(default_factory=dict)  # by size and GPU model
+class _Workload(WorkloadRuns):
+    version: int = 0
+    profiles: dict[tuple[int, str, bool], tuple[tuple[int, ...], Profile | None]] = field(default_factory=dict)
 
 
 class Profiles:
     def __init__(self) -> None:
-        self._workloads: Recent[_Workload] = Recent()
+        self._workloads: Recent[_Workload] = Recent()  # by the digests of the workload and of its files
+        self._versions = count()
 
     def learn(self, run: Run, source: Hashable) -> None:
         """Add a run, in place of what the same `source`, a job that was still running, said before."""
-        if not run.signature.workload or not (run.peak_memory_mib or run.util_pct):
-            return
-        known = self._workloads.renew(run.signature.user, run.signature.workload, _Workload())
-        known.runs.pop(source, None)
-        known.runs[source] = run
-        if len(known.runs) > RUNS_KEPT:
-            del known.runs[_least_telling(known.runs)]
-        known.profiles.clear()
+        signature = run.signature
+        if signature.workload and (run.peak_memory_mib or run.util_pct or run.out_of_memory):
+            key = signature.workload, signature.traits.files
+            known = self._workloads.renew(signature.user, key, _Workload())
+            known.add(run, source)
+            known.version = next(self._versions)
 
     def find(self, signature: Signature, gpus: int, model: str = "") -> Profile | None:
-        known = self._workloads.get(signature.user, signature.workload)
-        if known is None:
+        """Runs with other files never count. Those with unknown files count until one of its own has ended well."""
+        own, *doubtful = self._sources(signature)
+        if self.has_died(signature):
             return None
-        if (gpus, model) not in known.profiles:
-            known.profiles[gpus, model] = _profile(list(known.runs.values()), gpus, model)
-        return known.profiles[gpus, model]
+        is_sure = own is not None and any(_vouches(run, signature, gpus) for run in own.runs.values())
+        used = [known for known in ([own] if is_sure else [*reversed(doubtful), own]) if known]
+        if not used:
+            return None
+        # The cache belongs to the closest source, and holds while none of them has changed.
+        versions = tuple(known.version for known in used)
+        cached = used[-1].profiles.get((gpus, model, is_sure))
+        if cached is None or cached[0] != versions:
+            runs = [run for known in used for run in known.runs.values()]
+            cached = used[-1].profiles[gpus, model, is_sure] = versions, _profile(runs, gpus, model, is_sure=is_sure)
+        return cached[1]
+
+    def has_died(self, signature: Signature) -> bool:
+        """Whether it ran out of memory in company, and has not shown its true peak since."""
+        closest = next(filter(None, self._sources(signature)), None)
+        return closest is not None and closest.died is not None
 
     def latest_size(self, signature: Signature) -> int | None:
-        known = self._workloads.get(signature.user, signature.workload)
-        return next(reversed(known.runs.values())).gpus if known else None
+        closest = next(filter(None, self._sources(signature)), None)
+        return closest.latest.gpus if closest else None
+
+    def nearest(self, signature: Signature) -> str:
+        """The sketch that has most in common with this one, among the user's latest workloads."""
+        mine = sketch_entries(signature.traits.sketch[:MAX_SKETCH])
+        if not mine:
+            return ""
+
+        def likeness(sketch: str) -> float:
+            theirs = sketch_entries(sketch)
+            return len(mine & theirs) / len(mine | theirs)
+
+        latest = self._workloads.newest(signature.user, NEAREST_AMONG)
+        sketch = max((known.latest.signature.traits.sketch for known in latest), key=likeness, default="")
+        return sketch if likeness(sketch) >= LEAST_LIKENESS else ""
+
+    def _sources(self, signature: Signature) -> list[_Workload | None]:
+        """The runs with its own files, then the plain runs of its command, then those under its former digest."""
+        traits = signature.traits
+        keys = dict.fromkeys([(signature.workload, traits.files), (signature.workload, ""), (traits.former, "")])
+        return [self._workloads.get(signature.user, key) for key in keys]
 
 
-def _least_telling(runs: dict[Hashable, Run]) -> Hashable:
-    """The oldest run that holds no peak worth keeping and is not among the best measured.
-
-    The highest peak on the fewest GPUs is kept too, since no larger run vouches for that size.
-    """
-    highest = max(reversed(runs), key=lambda source: runs[source].peak_memory_mib or 0)
-    smallest = max(reversed(runs), key=lambda source: (-runs[source].gpus, runs[source].peak_memory_mib or 0))
-    best = sorted(runs, key=lambda source: _readings(runs[source]))[-RUNS_KEPT // 2 :]
-    return next(source for source in runs if source not in (highest, smallest, *best))
+def _vouches(run: Run, signature: Signature, gpus: int) -> bool:
+    return has_ended_well(run) and run.gpus <= gpus and are_alike(run.signature.traits, signature.traits)
 
 
-def _profile(runs: list[Run], gpus: int, model: str) -> Profile | None:
+def _profile(runs: list[Run], gpus: int, model: str, *, is_sure: bool) -> Profile | None:
     # Spread over more GPUs, a job needs no more memory on each; on fewer it may.
     peak_mib = max((run.peak_memory_mib or 0 for run in runs if run.gpus <= gpus), default=0)
     measured = [run for run in runs if run.util_pct]
@@ -87,8 +116,9 @@ def _profile(runs: list[Run], gpus: int, model: str) -> Profile | None:
         peak_memory_mib=peak_mib,
         power_w=_mean((run.power_w, run) for run in usual),
         speed=_mean((run.speed, run) for run in timed),
-        readings=min(sum(map(_readings, timed or usual)), MOST_READINGS) if alike else 1,
+        readings=min(sum(map(readings, timed or usual)), MOST_READINGS) if alike else 1,
         checkpoint_s=_checkpoint_s(runs),
+        peak_is_sure=is_sure,
     )
 
 
@@ -112,10 +142,6 @@ def _agree(one: Run, other: Run) -> bool:
     return all(abs(a - b) <= JUMP * max(a, b) for a, b in pairs if a and b)
 
 
-def _readings(run: Run) -> int:
-    return (run.readings or USUAL_READINGS) if run.util_pct else 0
-
-
 def _mean(values: Iterable[tuple[float | None, Run]]) -> float | None:
-    known = [(value, _readings(run)) for value, run in values if value is not None]
+    known = [(value, readings(run)) for value, run in values if value is not None]
     return sum(value * weight for value, weight in known) / sum(weight for _, weight in known) if known else None

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from itertools import islice
 from typing import Generic, TypeVar
 
 V = TypeVar("V")
@@ -22,6 +23,10 @@ class Recent(Generic[V]):
     def get(self, user: str, key: Hashable) -> V | None:
         own = self._by_user.get(user)
         return None if own is None else own.get(key)
+
+    def newest(self, user: str, most: int) -> list[V]:
+        """Newest first."""
+        return list(islice(reversed(self._by_user.get(user, OrderedDict()).values()), most))
 
     def renew(self, user: str, key: Hashable, blank: V) -> V:
         """The entry, or `blank` as a new one. It is the user's newest from now on."""
