@@ -10,6 +10,7 @@ from eaco_slurm.agent.control.node import NodeControl
 from eaco_slurm.agent.gpu.nvml import GpuProcess, Nvml, Reading
 from eaco_slurm.agent.jobs.owners import ProcessOwners
 from eaco_slurm.agent.jobs.processes import ProcessTable
+from eaco_slurm.agent.progress.log_marks import LogMarks
 from eaco_slurm.agent.progress.watchers import Watchers
 from eaco_slurm.api.samples import Frozen, GpuSample, Sample, Use
 
@@ -17,6 +18,7 @@ from eaco_slurm.api.samples import Frozen, GpuSample, Sample, Use
 class Sampler:
     def __init__(self, files_wait_s: float, control: NodeControl | None) -> None:
         self._control = control
+        self._log_marks = LogMarks(control.journal.folder) if control else None
         self._nvml = Nvml()
         self._owners = ProcessOwners()
         self._watchers = Watchers(files_wait_s)
@@ -27,13 +29,15 @@ class Sampler:
         self._owners.update({process.pid for reading in readings for process in reading.processes}, ProcessTable())
         frozen: tuple[Frozen, ...] | None = None
         interrupted: Collection[int] = ()
+        on_node = self._owners.living(self._owners.members)
         if self._control:
-            on_node = self._owners.living(self._owners.members)
             readings = [self._with_controls(self._control, reading, read_at, on_node) for reading in readings]
             frozen, interrupted = self._control.freezer.confirm(on_node)
         # A process that is frozen by its cgroup does not show as stopped.
         standing = self._owners.stopped | self._pids_of({job.job for job in frozen or ()})
         progress = self._watchers.collect(self._owners.by_job(), standing | self._pids_of(interrupted))
+        if self._log_marks:
+            self._log_marks.update({job: sizes for job, sizes in self._watchers.log_sizes().items() if job in on_node})
         return Sample(time_s, tuple(self._by_job(reading, standing) for reading in readings), progress, frozen)
 
     def _with_controls(self, control: NodeControl, reading: Reading, read_at: float, on_node: Pids) -> Reading:

@@ -27,7 +27,7 @@ class _Gpu(NamedTuple):
 
 class NodeControl:
     def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+        self.journal = journal
         self.freezer = Freezer(journal)
         self._keepers = [Keeper("frozen jobs", self.freezer)]
         self._gpus: dict[str, _Gpu] = {}
@@ -63,7 +63,7 @@ class NodeControl:
             keeper.join(give_up_at)
 
     def _add(self, uuid: str, slot: int) -> _Gpu:
-        lock, limiter = ClockLock(self._journal, uuid, slot), PowerLimiter(self._journal, uuid, slot)
+        lock, limiter = ClockLock(self.journal, uuid, slot), PowerLimiter(self.journal, uuid, slot)
         self._gpus[uuid] = _Gpu(lock, Keeper(f"GPU {slot}'s clock", lock), limiter)
         self._keepers += [self._gpus[uuid].lock_keeper, Keeper(f"GPU {slot}'s power limit", limiter)]
         return self._gpus[uuid]

@@ -40,6 +40,9 @@ class JobFiles:
         speed_from = None if speed is None else source
         return Progress(self._job, speed, self._progress_file.checkpoint_s, out_of_memory, speed_from)
 
+    def log_sizes(self) -> dict[str, int]:
+        return self._logs.sizes()
+
     def close(self) -> None:
         self._logs.close()
         self._progress_file.close()
@@ -74,6 +77,9 @@ class _Logs:
                 self.meter.feed(tail.identity, lines, replace(chunk, relayed=True) if relayed else chunk)
                 out_of_memory |= reported
         return out_of_memory
+
+    def sizes(self) -> dict[str, int]:
+        return {log.tail.path: log.tail.size for log in self._open.values()}
 
     def close(self) -> None:
         for log in self._open.values():

@@ -33,10 +33,15 @@ class Watchers:
         self._watchers = {job: watcher for job, watcher in self._watchers.items() if not watcher.finished}
         return tuple(progress for progress in answers if progress and progress != Progress(progress.job))
 
+    def log_sizes(self) -> dict[int, dict[str, int]]:
+        """Of each job's logs by path, as last read."""
+        return {job: watcher.log_sizes for job, watcher in self._watchers.items()}
+
 
 class _Watcher:
     def __init__(self, first: Member) -> None:
         self.finished = False
+        self.log_sizes: dict[str, int] = {}
         self._first = first
         self._reads_left = LAST_READS
         self._paused = False
@@ -72,7 +77,9 @@ class _Watcher:
             rights.become(self._first.user)
             while request:
                 members, paused, answer = request
-                answer.set_result(runs.read(members, paused))
+                progress = runs.read(members, paused)
+                self.log_sizes = runs.log_sizes()
+                answer.set_result(progress)
                 request = self._requests.get()
         except Exception as error:
             log.error("job %d: its progress is not read: %s", job, error, exc_info=not isinstance(error, EacoError))
@@ -97,6 +104,9 @@ class _Runs:
         self._files = JobFiles(members[0])
         progress = self._files.read(members, paused)
         return replace(progress, out_of_memory=out_of_memory or progress.out_of_memory)
+
+    def log_sizes(self) -> dict[str, int]:
+        return self._files.log_sizes() if self._files else {}
 
     def close(self) -> None:
         files, self._files = self._files, None
