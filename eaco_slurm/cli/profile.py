@@ -12,6 +12,7 @@ from eaco_slurm import settings
 from eaco_slurm.errors import EacoError
 
 if TYPE_CHECKING:
+    from eaco_slurm.profile.experiment import Timing
     from eaco_slurm.profile.results import Results
     from eaco_slurm.profile.workloads import Workload
 
@@ -26,6 +27,7 @@ A_DAY_S = 86400
 @click.option("--warmup", type=click.FloatRange(0, A_DAY_S), default=30, help="After this many seconds of work [30].")
 @click.option("--start-timeout", type=click.FloatRange(0.2), default=600, help="Seconds to reach a GPU [600].")
 @click.option("--twins", is_flag=True, help="Also run each command beside a copy of itself, as in a sweep.")
+@click.option("--clocks", is_flag=True, help="Instead of pairs, record and draw what lower clocks save. Takes root.")
 @click.option("--model", metavar="NAME", help="The cluster's name for this GPU, if it is not the usual one.")
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="Write a file, and tell the daemon nothing.")
 def profile(
@@ -36,6 +38,7 @@ def profile(
     warmup: float,
     start_timeout: float,
     twins: bool,
+    clocks: bool,
     model: str | None,
     output: Path | None,
 ) -> None:
@@ -49,6 +52,7 @@ def profile(
       srun --gres=gpu:1 eaco profile 'python resnet.py' 'python bert.py'
       srun --gres=gpu:1 eaco profile --twins --script 'train.sh --epochs 90'
       eaco profile --tagged resnet 'python resnet.py' -o resnet.json
+      sudo eaco profile --clocks 'python gpt.py' -o gpt.json
     """
     from eaco_slurm.agent.gpu.nvml import Nvml
     from eaco_slurm.profile import campaign, delivery, experiment, machine, results
@@ -56,13 +60,17 @@ def profile(
 
     site, wanted = settings.load(), _workloads(commands, scripts, tagged)
     model = model and models.checked(model)
+    timing = experiment.Timing(seconds, warmup, start_timeout)
+    if clocks and twins:
+        raise click.UsageError("--clocks runs each command alone, so it does not go with --twins")
     if output:
         delivery.check_writable(output)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if clocks:
+        _record_curves(site, wanted, timing, model, output or _dated_name())
+        return
     nvml = Nvml("eaco profile")
-    runs = campaign.Campaign(
-        nvml, machine.variables(nvml), experiment.Timing(seconds, warmup, start_timeout), click.echo
-    )
+    runs = campaign.Campaign(nvml, machine.variables(nvml), timing, click.echo)
     runs.run_alone(wanted)
     runs.run_pairs(twins, site.policy.memory_margin)
     if solos := tuple(one.solo for one in runs.measured):
@@ -71,6 +79,40 @@ def profile(
         click.echo(delivery.save(found, output) if output else _send_or_save(site.daemon, found))
     if len(solos) < len(wanted):
         raise EacoError(f"{len(wanted) - len(solos)} of {len(wanted)} commands could not be measured; see above")
+
+
+def _record_curves(
+    site: settings.Settings, wanted: "list[Workload]", timing: "Timing", model: str | None, output: Path
+) -> None:
+    from eaco_slurm.agent.gpu.nvml import Nvml
+    from eaco_slurm.profile import clock_guard, curve_page, delivery, machine, results, sweep
+
+    page = output.with_suffix(".html")
+    output = output.with_suffix(".json") if output == page else output
+    delivery.check_writable(output)
+    delivery.check_writable(page)
+    clock_guard.check_folder(site.agent.state_dir)
+    nvml, budget = Nvml("eaco profile"), site.policy.max_slowdown
+    runs = sweep.Sweep(nvml, machine.variables(nvml), timing, site.agent.state_dir, click.echo)
+    solos: list[results.Solo] = []
+    curves: list[results.Curve] = []
+    try:
+        for workload in wanted:
+            free, points = runs.run(workload)
+            model = model or machine.model(nvml, free.run.gpus)
+            curves.append(results.Curve(len(solos), points))
+            solos.append(free.solo)
+            click.echo(curve_page.as_text(curves[-1], budget))
+    finally:  # a command that fails costs none of the curves before it
+        if model and curves:
+            found = results.Results(time.time(), getpass.getuser(), model, tuple(solos), curves=tuple(curves))
+            delivery.write_new(page, curve_page.as_html(found, budget))
+            delivery.save(found, output)
+            click.echo(f"Wrote {output}, and drew it in {page}.")
+
+
+def _dated_name() -> Path:
+    return Path(time.strftime("eaco-profile-%Y%m%d-%H%M%S.json"))
 
 
 def _workloads(
@@ -92,4 +134,4 @@ def _send_or_save(daemon: settings.Daemon, found: "Results") -> str:
         return delivery.send(daemon, found)
     except EacoError as error:
         click.echo(f"Not added: {error}", err=True)
-        return delivery.save(found, Path(time.strftime("eaco-profile-%Y%m%d-%H%M%S.json")))
+        return delivery.save(found, _dated_name())

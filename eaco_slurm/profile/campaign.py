@@ -31,12 +31,11 @@ class Campaign:
         for workload in workloads:
             self._say(f"Alone: {printable(workload.label)}")
             (run,) = self._run(workload)
-            if why_not := run.failure or self._why_too_short(run) or _why_unread(run):
+            if why_not := why_unusable(run, self._timing):
                 self._say(f"  left out: {printable(why_not)}")
             else:
-                solo = _solo(workload, run)
-                self.measured.append(Measured(workload, run, solo))
-                self._say(f"  {len(self.measured)}: {_describe(solo)}")
+                self.measured.append(measured(workload, run))
+                self._say(f"  {len(self.measured)}: {_describe(self.measured[-1].solo)}")
 
     def run_pairs(self, twins: bool, memory_margin: float) -> None:
         choose = combinations_with_replacement if twins else combinations
@@ -55,7 +54,7 @@ class Campaign:
             if run.failure:
                 self.pairs.append(Pair(members, failed=True))
                 return f"they will not share, since {member + 1} failed: {printable(run.failure)}"
-        if why_not := self._why_too_short(runs[0]):
+        if why_not := _why_too_short(runs[0], self._timing):
             return f"skipped: {why_not}"
         first, second = (run.slowdown_from(one.run) for run, one in zip(runs, both, strict=True))
         pair = Pair(members, (first, second), mean(runs[0].powers_w))
@@ -66,12 +65,21 @@ class Campaign:
     def _run(self, *workloads: Workload) -> list[Measurements]:
         return experiment.run(self._nvml, workloads, self._variables, self._timing)
 
-    def _why_too_short(self, run: Measurements) -> str:
-        if run.measured_s >= LEAST_SHARE * self._timing.measure_s:
-            return ""
-        if run.busy_since_s is None:
-            return "the command ended before it was seen to work on a GPU"
-        return "the command ended too soon; give it more work, or lower --warmup and --seconds"
+
+def measured(workload: Workload, run: Measurements) -> Measured:
+    return Measured(workload, run, _solo(workload, run))
+
+
+def why_unusable(run: Measurements, timing: Timing) -> str:
+    return run.failure or _why_too_short(run, timing) or _why_unread(run)
+
+
+def _why_too_short(run: Measurements, timing: Timing) -> str:
+    if run.measured_s >= LEAST_SHARE * timing.measure_s:
+        return ""
+    if run.busy_since_s is None:
+        return "the command ended before it was seen to work on a GPU"
+    return "the command ended too soon; give it more work, or lower --warmup and --seconds"
 
 
 def _why_unread(run: Measurements) -> str:

@@ -33,12 +33,16 @@ def check_writable(path: Path) -> None:
         raise EacoError(f"cannot write into the folder {path.parent}")
 
 
-def save(profile: Results, path: Path) -> str:
+def write_new(path: Path, text: str) -> None:
     try:
-        with path.open("x") as file:
-            file.write(json.dumps(results.to_document(profile), indent=2) + "\n")
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
         raise EacoError(f"cannot write {path}: {error.strerror}") from error
+
+
+def save(profile: Results, path: Path) -> str:
+    write_new(path, json.dumps(results.to_document(profile), indent=2) + "\n")
     return f"Wrote {path}. On the cluster, run: eaco history import {path.name}"
 
 

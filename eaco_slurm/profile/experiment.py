@@ -1,8 +1,8 @@
 """Runs some workloads together for a short time, and measures them with the agent's code."""
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from eaco_slurm.agent.gpu.nvml import Nvml, Reading
@@ -30,28 +30,42 @@ class Timing:
 
 
 def run(nvml: Nvml, workloads: Sequence[Workload], variables: Mapping[str, str], timing: Timing) -> list[Measurements]:
-    with ExitStack() as stack:
-        launches = [stack.enter_context(closing(Launch(workload, variables))) for workload in workloads]
-        experiment = _Experiment(nvml, launches, timing)
+    with started(nvml, workloads, variables, timing) as experiment:
         experiment.measure()
-    experiment.wait_until_clear()
     return experiment.runs
 
 
-class _Experiment:
+@contextmanager
+def started(
+    nvml: Nvml, workloads: Sequence[Workload], variables: Mapping[str, str], timing: Timing
+) -> Iterator["Experiment"]:
+    with ExitStack() as stack:
+        launches = [stack.enter_context(closing(Launch(workload, variables))) for workload in workloads]
+        experiment = Experiment(nvml, launches, timing)
+        yield experiment
+    experiment.wait_until_clear()
+
+
+class Experiment:
     def __init__(self, nvml: Nvml, launches: Sequence[Launch], timing: Timing) -> None:
         self.runs = [Measurements() for _ in launches]
         self._nvml, self._launches, self._timing = nvml, launches, timing
         self._owners, self._watchers = ProcessOwners(), Watchers(FILES_WAIT_S)
         self._began_s = self._sampled_s = time.monotonic()
+        self._settled_s = 0.0
 
     def measure(self) -> None:
         while self.runs[0].measured_s < self._timing.measure_s:
             time.sleep(self._timing.sample_s)
             readings = self._nvml.read()
-            if self._has_ended():  # after the reading, so that none is of a run that was going away
+            if self.has_ended():  # after the reading, so that none is of a run that was going away
                 return
             self._sample(readings)
+
+    def start_afresh(self, settling_s: float) -> None:
+        """After a change to the GPUs. Nothing from before it, or from while they settle, counts in the new runs."""
+        self.runs = [Measurements(gpus=dict(run.gpus), busy_since_s=run.busy_since_s) for run in self.runs]
+        self._settled_s = time.monotonic() + settling_s
 
     def wait_until_clear(self) -> None:
         for _ in range(LAST_READS):  # which ends the threads that read the logs
@@ -67,9 +81,12 @@ class _Experiment:
         self._sampled_s = now_s
         self._owners.update(_pids(readings), LaunchTable(self._launches))
         members = self._owners.by_job()
-        speeds = {told.job: told.speed for told in self._watchers.collect(members, self._owners.stopped)}
+        settled = before_s >= self._settled_s
+        interrupted = self._owners.stopped if settled else set(self._owners.members)
+        speeds = {told.job: told.speed for told in self._watchers.collect(members, interrupted)}
         starts_s = [run.busy_since_s for run in self.runs]
         warm = all(start_s is not None and before_s >= start_s + self._timing.warmup_s for start_s in starts_s)
+        warm = warm and settled
         for number, run in enumerate(self.runs):
             run.add(readings, {member.pid for member in members.get(number, ())}, now_s, warm=warm)
             if warm:
@@ -90,7 +107,7 @@ class _Experiment:
         strangers = self._owners.strangers & _pids([reading])
         return f"process {min(strangers)} uses it too" if strangers else None
 
-    def _has_ended(self) -> bool:
+    def has_ended(self) -> bool:
         late = time.monotonic() > self._began_s + self._timing.start_s
         for launch, run in zip(self._launches, self.runs, strict=True):
             if status := launch.reaper.poll():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 
 from eaco_slurm.agent.gpu.nvml import Reading
@@ -16,6 +17,8 @@ class Measurements:
     utils_pct: list[float] = field(default_factory=list)
     powers_w: list[float] = field(default_factory=list)  # of its GPUs, whoever else is on them
     speeds: list[float] = field(default_factory=list)
+    clocks_mhz: list[int] = field(default_factory=list)  # of its slowest GPU
+    energies_j: list[tuple[float, float]] = field(default_factory=list)  # a time, and the mean of its GPUs' counters
     measured_s: float = 0.0
     failure: str = ""
 
@@ -32,6 +35,19 @@ class Measurements:
         if warm:
             self.utils_pct += [util_pct for _, util_pct in uses if util_pct is not None]
             self.powers_w += [reading.gpu.power_w for reading in used if reading.gpu.power_w is not None]
+            if clocks_mhz := [reading.gpu.clock_mhz for reading in used if reading.gpu.clock_mhz]:
+                self.clocks_mhz.append(min(clocks_mhz))
+            counters_j = [reading.gpu.energy_j for reading in used if reading.gpu.energy_j is not None]
+            if counters_j and len(counters_j) == len(self.gpus):
+                self.energies_j.append((now_s, fmean(counters_j)))
+
+    @property
+    def counted_power_w(self) -> float | None:
+        """By the energy counter, which misses nothing between samples. A step in which it was reset is left out."""
+        steps = [
+            (end[0] - start[0], end[1] - start[1]) for start, end in pairwise(self.energies_j) if end[1] > start[1]
+        ]
+        return sum(joules for _, joules in steps) / sum(seconds for seconds, _ in steps) if steps else None
 
     def slowdown_from(self, alone: "Measurements") -> float | None:
         """By its steps, else by its share of the GPU's time, as the daemon does."""

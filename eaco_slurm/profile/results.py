@@ -40,12 +40,27 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class CurvePoint:
+    locked_mhz: Annotated[int, msgspec.Meta(gt=0)] | None  # None at the free clock
+    clock_mhz: Annotated[float, msgspec.Meta(gt=0)]  # the mean at which it ran
+    power_w: Watts
+    speed: Annotated[float, msgspec.Meta(gt=0, le=1e15)] | None = None
+
+
+@dataclass(frozen=True)
+class Curve:
+    workload: Index
+    points: tuple[CurvePoint, ...]  # in the order in which they were measured
+
+
+@dataclass(frozen=True)
 class Results:
     time_s: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     user: Name
     model: Name
     workloads: Annotated[tuple[Solo, ...], msgspec.Meta(min_length=1, max_length=MAX_WORKLOADS)]
     pairs: Annotated[tuple[Pair, ...], msgspec.Meta(max_length=MAX_WORKLOADS**2)] = ()
+    curves: Annotated[tuple[Curve, ...], msgspec.Meta(max_length=MAX_WORKLOADS)] = ()
 
 
 def parse(document: Any) -> Results:

@@ -17,7 +17,9 @@ class Machine:
 
     def __init__(self, emulator, folder):
         self.emulator, self.folder = emulator, folder
-        (folder / "eaco.toml").write_text(f'[daemon]\nmunge_socket = "{folder}/none"\n')
+        (folder / "eaco.toml").write_text(
+            f'[daemon]\nmunge_socket = "{folder}/none"\n[agent]\nstate_dir = "{folder}/state"\n'
+        )
 
     def start(self, *arguments, **variables):
         variables = {"EACO_CONFIG": str(self.folder / "eaco.toml"), "CUDA_VISIBLE_DEVICES": ""} | variables
