@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 from eaco_slurm.sim.world import Life, Stretch, World
 
 JOULES_PER_KWH = 3.6e6
+COLUMNS = "job", "node", "gpus", "start_s", "end_s", "state", "ending", "clock_mhz"
 
 
 class Sample(NamedTuple):
@@ -67,15 +68,16 @@ def saved_pct(value: float, reference: float) -> float:
 
 
 def write_schedule(stretches: Sequence[Stretch], file: TextIO) -> None:
-    """One row for each job, node and stretch of time."""
+    """One row for each job, node and stretch of time. The clock has a column only if any was locked."""
+    columns = COLUMNS if any(stretch.lock_mhz for stretch in stretches) else COLUMNS[:-1]
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(("job", "node", "gpus", "start_s", "end_s", "state", "ending", "clock_mhz"))
+    writer.writerow(columns)
     for stretch in sorted(stretches, key=lambda stretch: stretch.start_s):
         times = _seconds(stretch.start_s), _seconds(stretch.end_s)
         for node, gpus in groupby(stretch.gpus, key=lambda gpu: gpu.node):
             slots = "+".join(str(gpu.slot) for gpu in gpus)
             state = "paused" if stretch.paused else "running"
-            writer.writerow((stretch.job, node, slots, *times, state, stretch.ending, stretch.lock_mhz))
+            writer.writerow((stretch.job, node, slots, *times, state, stretch.ending, stretch.lock_mhz)[: len(columns)])
 
 
 def _seconds(time_s: float) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eaco_slurm.core.clocks.curve import Curve, depth_of
 from eaco_slurm.core.model import ClockRange
 
-REACH = 0.15  # how much deeper than its deepest point a job is tried
+FIRST_REACH, REACH = 0.15, 0.08  # how deep a job is tried at first, and then below its deepest point
 LEAST_GAIN = 0.004  # of the cost, for which a lock is worth its probes
 # The depths of successive rounds, against the best one. Without these a curve would be known at one point only.
 WOBBLE = 1.0, 0.85, 1.0, 1.15
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 def choose(jobs: Sequence[Candidate], clocks: ClockRange, other_w: float, round_s: float, turn: int) -> Choice:
     """`other_w` is what each second of these jobs costs beside their GPUs. `turn` counts their rounds."""
     free_mhz = max(job.free_mhz for job in jobs)
-    reach = REACH + min(job.curve.deepest for job in jobs)
+    reach = max(FIRST_REACH, REACH + min(job.curve.deepest for job in jobs))
     free_cost = sum(job.draw_w for job in jobs) + other_w
     best, least_cost, affordable = None, free_cost * (1 - LEAST_GAIN), []
     for clock_mhz in _below(free_mhz, clocks):
@@ -79,7 +79,7 @@ def _expected(jobs: Sequence[Candidate], clock_mhz: float) -> tuple[float, float
 
 
 def _would_gain(jobs: Sequence[Candidate], clocks: ClockRange, other_w: float) -> bool:
-    clock_mhz = max(max(job.free_mhz for job in jobs) * math.exp(-REACH / 2), clocks.lowest_mhz)
+    clock_mhz = max(max(job.free_mhz for job in jobs) * math.exp(-REACH), clocks.lowest_mhz)
     slowdown, draw_w = _expected(jobs, clock_mhz)
     return slowdown * (draw_w + other_w) < (sum(job.draw_w for job in jobs) + other_w) * (1 - LEAST_GAIN)
 
@@ -87,7 +87,7 @@ def _would_gain(jobs: Sequence[Candidate], clocks: ClockRange, other_w: float) -
 def _can_afford(job: Candidate, clock_mhz: int, free_mhz: float, clocks: ClockRange, round_s: float) -> bool:
     slowdown = job.curve.slowdown(depth_of(clock_mhz, free_mhz)) if job.is_timed else free_mhz / clock_mhz
     # Enough slack stays in hand for a round that turns out as badly as it can.
-    in_hand_s = job.slack_s - _risk(job, clock_mhz, clocks) * round_s
+    in_hand_s = job.slack_s - _risk(job, clock_mhz, clocks) * round_s / 2
     allowed = job.max_slowdown + min(in_hand_s, job.unspent_s) / job.horizon_s
     is_safe = _slack_lasts_s(job, clock_mhz, clocks) >= round_s / 2
     return is_safe and slowdown <= job.ceiling and slowdown * job.company <= allowed

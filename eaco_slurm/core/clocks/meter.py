@@ -133,8 +133,9 @@ class Meter:
 
     def _add_unsteady(self, look: Look, lock_mhz: int) -> None:
         """A lock held for a part of the reading, or on some of the GPUs. That is charged as if it held throughout."""
-        least_pace = min(lock_mhz / (self.tracked.ledger.free_mhz or self.highest_mhz), 1.0)
-        self._book(look.interval_s * (1 - least_pace), is_bound=True)
+        depth = depth_of(lock_mhz, self.tracked.ledger.free_mhz or self.highest_mhz)
+        slowdown = self.curve().slowdown(depth) if self.is_timed and self.tracked.ledger.curve else math.exp(depth)
+        self._book(look.interval_s * (1 - 1 / slowdown), saves_nothing=True)
 
     def _open_round(self, lock_mhz: int) -> None:
         self._close_round(self._before)
@@ -171,11 +172,11 @@ class Meter:
         tracked.ledger.locked_s += look.interval_s
         tracked.ledger.clock_saved_j += (1 - draw) * self._free_w * look.interval_s * len(tracked.gpus)
 
-    def _book(self, lost_s: float, is_bound: bool = False) -> None:
+    def _book(self, lost_s: float, saves_nothing: bool = False) -> None:
         """In company the job's own readings charge it for the company and the lock together."""
         tracked = self.tracked
         tracked.ledger.clock_lost_s += lost_s
-        if not is_bound:
+        if not saves_nothing:
             tracked.ledger.clock_saved_j -= lost_s * self._free_w * tracked.job.gpus
         if not tracked.had_company:
             tracked.ledger.charge(lost_s)

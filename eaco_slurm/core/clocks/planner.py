@@ -17,7 +17,8 @@ from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import Occupancy
 
 # A round lasts this share of the job's age, within these numbers of readings.
-ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.5, 20, 160
+ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.2, 20, 160
+ROUND_BY_POINTS = 8  # and at most so many for each reading behind its curve, since a guess may be wrong
 PROBE_SHARE = 0.06  # of a round
 SHORTEST_PROBE = 3  # readings
 # The share of its budget that a job which is light enough to share may spend on its clock. The rest is for company.
@@ -84,14 +85,17 @@ class Planner:
         choice = choose(candidates, clocks, other_w, round_s, turn)
         if choice.clock_mhz is None:
             if not choice.would_gain:
-                return Plan(NO_GAIN, lasts_s=2 * round_s)
+                return Plan(NO_GAIN, lasts_s=max(self.now_s - jobs[0].ledger.steps_from_s, round_s) / 2)
             return Plan(OTHERS_WAIT, lasts_s=2 * round_s) if gives_way else Plan(NO_SLACK, lasts_s=round_s / 2)
         return self._fit_limits(jobs, choice, 1 - choice.clock_mhz / clocks.highest_mhz, gives_way)
 
     def _round_s(self, jobs: Sequence[TrackedJob]) -> float:
         age_s = min(self.now_s - tracked.ledger.steps_from_s for tracked in jobs)
         reading_s = self._rules.reading_s
-        return min(max(ROUND_SHARE * age_s, SHORTEST_ROUND * reading_s), LONGEST_ROUND * reading_s)
+        readings = min(ROUND_SHARE * age_s / reading_s, LONGEST_ROUND)
+        if len(jobs) == 1:
+            readings = min(readings, ROUND_BY_POINTS * sum(point.readings for point in jobs[0].ledger.curve))
+        return max(readings, SHORTEST_ROUND) * reading_s
 
     def _why_unsettled(self, tracked: TrackedJob) -> Reason | None:
         if tracked.ledger.limit_w is not None:
@@ -117,7 +121,7 @@ class Planner:
             min(ceiling, self._queue_slowdown) if gives_way else ceiling,
             ledger.slack_s - _reserve_s(tracked),
             unspent_s=budget * share * ledger.progress_s - ledger.lost_s,
-            horizon_s=max(2 * round_s, ledger.progress_s / 4),
+            horizon_s=max(2 * round_s, ledger.progress_s / 3),
         )
 
     def _fit_limits(self, jobs: Sequence[TrackedJob], choice: Choice, worst_loss: float, gives_way: bool) -> Plan:
