@@ -178,7 +178,11 @@ class Guard:
         rules, paused_s = self._rules, guest.ledger.paused_s
         room_s = min(map(self._room_s, hosts), default=math.inf)
         if paused_s is None:
-            return Pause(guest.job.id, HOST_IS_SHORT) if room_s < rules.reserve_s else None
+            if room_s >= rules.reserve_s:
+                return None
+            if any(host.slowdown.value > host.job.max_slowdown for host in hosts):
+                self._fail(guest)
+            return Pause(guest.job.id, HOST_IS_SHORT)
         if room_s >= 2 * rules.reserve_s:
             sentence = "its host has slack again" if hosts else "its host has gone"
             return Resume(guest.job.id, Reason(Code.HOST_RECOVERED, sentence))

@@ -62,6 +62,7 @@ class Job:
     shares: bool = True  # false: measured, but neither host nor guest
     restartable: bool = True  # its owner consents to restarts, and Slurm allows them
     may_requeue: bool = True  # Slurm allows that, so it can be rerun if it dies of its company; else never a guest
+    once: bool = False  # its script shows that it cannot run twice, so a rerun would hardly save it
     checkpoints_on_request: bool = False  # writes one when asked, so a move need not wait for the next
     gpu_limits: tuple[GpuLimit, ...] = ()
     sweep: str | None = None  # the same for the tasks of one array

@@ -33,7 +33,7 @@ def test_a_guest_that_turns_bad_is_paused_for_its_host(make_rig):
 
 
 def test_a_guest_that_its_owner_wakes_is_paused_again(make_rig):
-    rig, _, guest = pair(make_rig, TURNCOAT)
+    rig, _, guest = pair(make_rig, TURNCOAT, old_agents=True)
     rig.run_until(lambda: guest.state == "STOPPED")
     rig.slurm.signal(guest.id, "CONT", "full")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from eaco_slurm.core.model import Node
 from eaco_slurm.core.predict.interference import Interference
+from eaco_slurm.core.predict.statistics import Estimate
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget, Budgets, can_move, checkpoint_wait_s
 from eaco_slurm.core.state.job import TrackedJob
@@ -24,6 +25,7 @@ WORTHWHILE = 4.0
 # the second if it would otherwise wait. These are margins for the budget.
 WIDE_MARGIN_PCT = 60.0
 WAITING_MARGIN_PCT = 75.0
+HELD_MARGIN = 0.04  # what the few readings of a set that has held cannot rule out
 DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
 NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")
 NEEDS_CONSENT = Reason(Code.NOT_RESTARTABLE, "it may not be restarted, and this company might have to be undone")
@@ -55,6 +57,8 @@ def why_never_guest(tracked: TrackedJob) -> Reason | None:
         return NOT_RESTARTABLE
     if tracked.util_pct is None:
         return UNKNOWN
+    if tracked.job.once and not tracked.peak_is_sure:
+        return Reason(Code.MEMORY, "it cannot be run twice, and no run like it has ended well yet")
     return None
 
 
@@ -83,7 +87,7 @@ def why_no_host(jobs: Sequence[TrackedJob], node: Node, now_s: float) -> Reason 
             return Reason(Code.UNMEASURED, "a job on it is not measured yet")
         if not tracked.is_settled(now_s):
             return Reason(Code.UNSETTLED, "a job on it is paused or leaving")
-        if not (tracked.job.may_requeue or tracked.peak_is_sure):
+        if not (_can_be_rerun(tracked) or tracked.peak_is_sure):
             return Reason(Code.MEMORY, "a job on it cannot be rerun, and no run like it has ended well yet")
         util_pct += own_pct
         peak_mib += tracked.peak_mib
@@ -115,6 +119,10 @@ def admit(
         return Reason(
             Code.MEMORY, f"the peaks and their margin need {needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
         )
+    if not (all(map(_can_be_rerun, members)) or all(member.peak_is_sure for member in members)):
+        return Reason(Code.MEMORY, "one of these jobs cannot be rerun, and another may have a peak still to come")
+    if guest.power_w * guest.job.gpus > budgets.spare_w:
+        return Reason(Code.POWER_CAP, "the cap on the site's power leaves no room for a guest")
     workloads = [host.workload for host in hosts]
     tightest = min(member.job.max_slowdown for member in members)
     if model.bans.has_failed(guest.workload, workloads, node.model, tightest, budgets.now_s):
@@ -125,7 +133,7 @@ def admit(
         return Reason(Code.BUDGET, f"it would run {likely:.2f} times as long, which is beyond its budget")
     if reason := why_no_host(hosts, node, budgets.now_s):
         return reason
-    if not (guest.job.restartable or _needs_no_undoing(applicant, hosts, node, model)):
+    if not (guest.job.restartable or _needs_no_undoing(applicant, hosts, predicted, node, model)):
         return NEEDS_CONSENT
     all_budgets = budget, *map(budgets.of, hosts)
     stays_s = _stays_s(guest, all_budgets)
@@ -145,11 +153,19 @@ def admit(
     )
 
 
-def _needs_no_undoing(guest: Guest, hosts: Sequence[TrackedJob], node: Node, model: Interference) -> bool:
+def _can_be_rerun(tracked: TrackedJob) -> bool:
+    return tracked.job.may_requeue and not tracked.job.once
+
+
+def _needs_no_undoing(
+    guest: Guest, hosts: Sequence[TrackedJob], predicted: Sequence[Estimate], node: Node, model: Interference
+) -> bool:
     """Whether the set has held before, or is so light that it should. The budgets are checked as for any guest."""
     members = guest.tracked, *hosts
     if model.has_seen([member.workload for member in members], node.model):
-        return True
+        margins = (member.job.max_slowdown - one.value for member, one in zip(members, predicted, strict=True))
+        if min(margins) >= HELD_MARGIN:
+            return True
     util_pct = sum(member.util_pct or 0.0 for member in members)
     return util_pct <= (WAITING_MARGIN_PCT if guest.would_wait else WIDE_MARGIN_PCT)
 

@@ -71,7 +71,7 @@ class Finder:
             return shape, why_never_guest(tracked) is None
         if tracked.ledger.restarts:
             return job.id
-        terms = job.sharing_group, job.max_slowdown, job.deadline_s, job.restartable, job.may_requeue
+        terms = job.sharing_group, job.max_slowdown, job.deadline_s, job.restartable, job.may_requeue, job.once
         return shape, job.signature if job.signature.workload else job.id, terms
 
     @cached_property
