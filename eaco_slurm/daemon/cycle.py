@@ -173,7 +173,7 @@ class Cycle:
         now_s, clocks = view.state.now_s, self.settings.clocks
         limits_until = min(now_s + clocks.cap_expiry_s, cap.until_s or math.inf) if cap else 0
         freezes = self._scheduler.freezes.by_node()
-        return NodeOrders(fresh, view.holders, freezes, gpus, now_s + clocks.lock_s, limits_until)
+        return NodeOrders(fresh, view.state.nodes, view.holders, freezes, gpus, now_s + clocks.lock_s, limits_until)
 
     def _act(self, view: View, observed: Observed) -> list[Action]:
         actions = self._scheduler.act(view.state, observed)

@@ -1,12 +1,12 @@
 """What one cycle has ordered of the nodes. It never changes, so the route for samples can read it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from eaco_slurm.api.desired import Desired, Freeze, Lock, PowerLimit
-from eaco_slurm.api.samples import Sample
 from eaco_slurm.core.model import Gpu
 from eaco_slurm.core.orders import Orders
+from eaco_slurm.slurm.read.cluster import GpuNode
 from eaco_slurm.slurm.snapshot import Holder
 
 
@@ -14,7 +14,8 @@ from eaco_slurm.slurm.snapshot import Holder
 class NodeOrders:
     """Each order expires at a fixed time, so none is renewed while cycles fail or hang."""
 
-    heard: Mapping[str, Sample] = field(default_factory=dict)  # the samples that the cycle went by
+    heard: Container[str] = ()  # the nodes whose samples the cycle went by
+    nodes: Mapping[str, GpuNode] = field(default_factory=dict)
     holders: Mapping[str, Holder] = field(default_factory=dict)
     freezes: Mapping[str, Mapping[int, float]] = field(default_factory=dict)  # by node: until when, by raw id
     gpus: Orders = field(default_factory=Orders)
@@ -23,9 +24,10 @@ class NodeOrders:
 
     def desired(self, node: str, now_s: float, is_capped: bool = True) -> Desired | None:
         """None until a cycle has decided for the node. Limits end with their cap, without waiting for a cycle."""
-        if node not in self.heard:
+        known = self.nodes.get(node)
+        if node not in self.heard and (known is None or known.awake):  # one that wakes must not pass the cap first
             return None
-        gpus = [Gpu(node, gpu.slot) for gpu in self.heard[node].gpus]
+        gpus = [Gpu(node, slot) for slot in range(known.gpu_count if known else 0)]
         freezes = self.freezes.get(node, {}).items()
         return Desired(
             tuple(Freeze(job, until - now_s) for job, until in freezes if until > now_s),

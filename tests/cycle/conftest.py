@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from eaco_slurm.core.rules import Rules
+from eaco_slurm.core.rules import ClockRules, Rules
 from eaco_slurm.history.database import Database
 from eaco_slurm.settings import Daemon, Settings
 from eaco_slurm.sim.slurm.site import NodeSpec, Setup
@@ -26,9 +26,10 @@ def make_rig(tmp_path, empty_history):
     """Makes a cluster with a running daemon. `nodes` are their specs, or the number of GPUs of each."""
     numbers = count()
 
-    def make(*nodes, known=(), rules=None, observe=False, updates_per_s=20, old_agents=True, **setup):
+    def make(*nodes, known=(), rules=None, clocks=None, observe=False, updates_per_s=20, old_agents=True, **setup):
         specs = (NodeSpec(f"n{at}", one) if isinstance(one, int) else one for at, one in enumerate(nodes, 1))
-        settings = Settings(Daemon(poll_s=POLL_S, updates_per_s=updates_per_s), policy=Rules(**rules or {}))
+        daemon = Daemon(poll_s=POLL_S, updates_per_s=updates_per_s)
+        settings = Settings(daemon, policy=Rules(**rules or {}), clocks=ClockRules(**clocks or {}))
         path = shutil.copy(empty_history, tmp_path / f"{next(numbers)}.db")
         rig = Rig(path, Setup(tuple(specs), **setup), settings, observe)
         stack.callback(rig.database.close)

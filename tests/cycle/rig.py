@@ -17,10 +17,11 @@ from eaco_slurm.sim.slurm.site import Submission
 from eaco_slurm.slurm import apply
 from eaco_slurm.slurm.formats import note
 from eaco_slurm.slurm.release import release
-from tests.cycle.agents import W_PER_PCT, Agents
+from tests.cycle.agents import Agents
 from tests.cycle.faults import Background, Killed, Line
+from tests.cycle.gpus import W_PER_PCT, Gpus
 from tests.cycle.history import LateDatabase
-from tests.cycle.programs import STEPS_PER_S, Processes
+from tests.cycle.programs import STEPS_PER_S
 
 START = 1_800_000_000
 POLL_S = 10
@@ -35,7 +36,7 @@ class Taken(NamedTuple):
 class Rig:
     def __init__(self, path, setup, settings, observe=False):
         self.settings, self.observe = settings, observe
-        self.processes = Processes(lambda: self.now)
+        self.processes = Gpus(lambda: self.now)
         self.controller = Controller(setup, self.processes, START)
         self.slurm = SimulatedSlurm(self.controller)
         self.background = Background()

@@ -5,13 +5,19 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import alembic.command
+import alembic.config
 import msgspec
 import pytest
+from sqlalchemy import create_engine
 
+from eaco_slurm import shipped_files
 from eaco_slurm.api import marker
+from eaco_slurm.core.predict.records import Outcome
 from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.history import queries
 from eaco_slurm.history.database import Database
+from eaco_slurm.history.tables import JobRow
 from eaco_slurm.profile import delivery, results
 from eaco_slurm.slurm.formats import note
 
@@ -49,10 +55,26 @@ def read_tables(path):
         return {name: list(map(dict, connection.execute(f"SELECT * FROM {name} ORDER BY 1, 2"))) for name in ROWS}
 
 
-def test_every_row_of_every_table_survives_the_migrations(history):
-    before = read_tables(history)
-    Database(f"sqlite:///{history}").close()
+def migrate(path, revision):
+    config = alembic.config.Config()
+    config.set_main_option("script_location", str(shipped_files.folder("sql")))
+    engine = create_engine(f"sqlite:///{path}")
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        alembic.command.upgrade(config, revision)
+        if revision == "0002":
+            connection.exec_driver_sql("UPDATE jobs SET earned_s = 12.5")
+    engine.dispose()
 
+
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_every_row_of_every_table_survives_the_migrations(history, revision):
+    migrate(history, revision)
+    before = read_tables(history)
+    with closing(Database(f"sqlite:///{history}")) as database:
+        jobs, cap = database.read(JobRow), queries.last_cap(database)
+
+    assert ({(job.locked_s, job.cap_lost_s, job.rerun_code) for job in jobs}, cap) == ({(0, 0, None)}, None)
     assert {name: len(rows) for name, rows in before.items()} == ROWS
     assert cut_to(before, read_tables(history)) == before
 
@@ -64,6 +86,12 @@ def test_every_lesson_loads_with_all_its_fields(history):
 
     assert len(loaded) == len(stored)
     assert [old for old in stored if not any(cut_to(old, new) == old for new in loaded)] == []
+
+
+def test_an_outcome_without_a_time_has_that_of_its_row(history):
+    stored = sorted(row["time_s"] for row in read_tables(history)["lessons"] if row["kind"] == "outcome")
+    with closing(Database(f"sqlite:///{history}")) as database:
+        assert [lesson.time_s for lesson in queries.lessons(database) if isinstance(lesson, Outcome)] == stored != []
 
 
 def test_the_report_has_every_field_with_the_same_value(daemon):
