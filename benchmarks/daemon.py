@@ -1,7 +1,8 @@
 """Whether one core keeps up with 1,250 simulated agents of 8 GPUs. `python -m benchmarks.daemon [--postgresql]`.
 
 The daemon is the real one, with real MUNGE, over loopback. Only Slurm's commands are replaced, by their output for a
-cluster with a pinned job on every GPU, which the daemon parses, guards and stores in each cycle.
+cluster with a pinned job on every GPU, which the daemon parses, guards, tunes and stores in each cycle.
+The agents report the locks and limits that their last reply asked for. The last third of the run is under a cap.
 """
 
 import multiprocessing
@@ -10,17 +11,20 @@ import re
 import socket
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import click
 from sqlalchemy import func, select
 
 from benchmarks.agent import cpu_s, peak_mib
 from eaco_slurm.api import client
+from eaco_slurm.core.rules import ClockRules
 from eaco_slurm.daemon.service import serve
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.tables import JobRow, NodeHourRow
@@ -30,7 +34,9 @@ from tests.agent.rig import munged
 from tests.cluster.harness import wait_for
 from tests.history.rig import postgresql
 
-GPUS, POWER_W, SAMPLE_S = 8, 145, 5
+GPUS, POWER_W, SAMPLE_S = 8, 290, 5
+IDLE_W, HIGHEST_MHZ, CAP_W = 45, 1530, 220  # the cap is for each GPU
+CONTROLS = {"lowest_mhz": 135, "highest_mhz": HIGHEST_MHZ, "step_mhz": 15, "lowest_limit_w": 100, "own_limit_w": 300}
 MEMORY_TARGET_MIB = 1024
 
 
@@ -83,23 +89,44 @@ def run_daemon(settings: Settings, nodes: int) -> None:
     serve(settings, observe=False)
 
 
-def report(daemon: Daemon, node: int, round_: int, time_s: float) -> float:
-    """Send one node's sample when it is due, again and again if need be, as an agent does. Returns how late it was."""
-    jobs = range(node * GPUS, (node + 1) * GPUS)
-    state = {"memory_total_mib": 32768, "memory_used_mib": 9000, "util_pct": 40, "power_w": POWER_W}
-    gpus = [
-        state
-        | {"uuid": f"GPU-{job}", "slot": job % GPUS, "energy_j": POWER_W * SAMPLE_S * round_}
-        | {"uses": [{"job": job, "memory_mib": 9000, "util_pct": 40}]}
-        for job in jobs
-    ]
-    sample = {"time_s": time_s, "gpus": gpus, "progress": [{"job": job, "speed": 4.0} for job in jobs]}
-    time.sleep(max(time_s - time.time(), 0))
-    wait_for(lambda: _answer(daemon, "/v1/samples", {"node": f"n{node}", "samples": [sample]}), "the daemon")
-    return time.time() - time_s
+class Agent:
+    def __init__(self, daemon: Daemon, node: int) -> None:
+        self.sent_j = 0.0  # since its first sample
+        self.locked: set[int] = set()  # the slots that have had a lock
+        self.limited: set[int] = set()
+        self._daemon, self._node = daemon, node
+        self._counters_j = [0.0] * GPUS
+        self._locks: dict[int, int] = {}
+        self._limits: dict[int, float] = {}
+
+    def report(self, round_: int, time_s: float) -> float:
+        """Send a sample when it is due, again and again if need be, as an agent does. Returns how late it was."""
+        time.sleep(max(time_s - time.time(), 0))
+        gpus, progress = zip(*(self._gpu(slot, round_) for slot in range(GPUS)), strict=True)
+        sample = {"time_s": time_s, "gpus": gpus, "progress": progress, "frozen": []}
+        batch = {"node": f"n{self._node}", "samples": [sample]}
+        if desired := wait_for(lambda: _answer(self._daemon, "/v1/samples", batch), "the daemon")["desired"]:
+            self._locks = {lock["slot"]: lock["clock_mhz"] for lock in desired["locks"]}
+            self._limits = {limit["slot"]: limit["limit_w"] for limit in desired["limits"]}
+            self.locked |= self._locks.keys()
+            self.limited |= self._limits.keys()
+        return time.time() - time_s
+
+    def _gpu(self, slot: int, round_: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        job, lock, limit_w = self._node * GPUS + slot, self._locks.get(slot), self._limits.get(slot)
+        share = min((lock or HIGHEST_MHZ) / HIGHEST_MHZ, (((limit_w or POWER_W) - IDLE_W) / (POWER_W - IDLE_W)) ** 0.4)
+        power_w = IDLE_W + (POWER_W - IDLE_W) * share**2.5
+        if round_:
+            self._counters_j[slot] += power_w * SAMPLE_S
+            self.sent_j += power_w * SAMPLE_S
+        gpu = {"uuid": f"GPU-{job}", "slot": slot, "memory_total_mib": 32768, "memory_used_mib": 9000, "util_pct": 99}
+        gpu |= {"power_w": power_w, "energy_j": self._counters_j[slot], "clock_mhz": round(HIGHEST_MHZ * share)}
+        gpu |= {"uses": [{"job": job, "memory_mib": 9000, "util_pct": 99}]}
+        gpu |= {"controls": CONTROLS | {"locked_mhz": lock, "limit_w": limit_w}}
+        return gpu, {"job": job, "speed": 4 * share**0.6, "speed_from": "log"}
 
 
-def _answer(daemon: Daemon, target: str, message: object = None) -> dict[str, float]:
+def _answer(daemon: Daemon, target: str, message: object = None) -> dict[str, Any]:
     try:
         return client.call(daemon, target, message)
     except client.Unreachable:
@@ -107,14 +134,17 @@ def _answer(daemon: Daemon, target: str, message: object = None) -> dict[str, fl
 
 
 def measure(daemon: Daemon, nodes: int, rounds: int) -> bool:
-    process = multiprocessing.Process(target=run_daemon, args=(Settings(daemon), nodes))
+    settings, agents = Settings(daemon, clocks=ClockRules(enabled=True)), [Agent(daemon, n + 1) for n in range(nodes)]
+    process = multiprocessing.Process(target=run_daemon, args=(settings, nodes))
     process.start()
     try:
         wait_for(lambda: _answer(daemon, "/v1/status"), "the daemon to start")
         first_s, before_s = time.time() + 1, cpu_s(process.pid)
-        due = [(n, r, first_s + SAMPLE_S * (r + n / nodes)) for r in range(rounds) for n in range(1, nodes + 1)]
+        due = [(agents[n], r, first_s + SAMPLE_S * (r + n / nodes)) for r in range(rounds) for n in range(nodes)]
+        cap = threading.Timer(SAMPLE_S * rounds * 2 / 3, _answer, (daemon, "/v1/cap", {"cap_w": CAP_W * GPUS * nodes}))
+        cap.start()
         with ThreadPoolExecutor(64) as pool:
-            late_s = max(pool.map(lambda one: report(daemon, *one), due))
+            late_s = max(pool.map(lambda one: Agent.report(*one), due))
         load, last_s = (cpu_s(process.pid) - before_s) / (time.time() - first_s), time.time()
         wait_for(lambda: time.sleep(2) or _answer(daemon, "/v1/status").get("time_s", 0) > last_s, "the last cycle")
         memory_mib, stored_s = peak_mib(process.pid), time.time() - last_s
@@ -124,12 +154,14 @@ def measure(daemon: Daemon, nodes: int, rounds: int) -> bool:
     with closing(Database(daemon.database)) as database, database.session() as session:
         counted_j = session.scalar(select(func.sum(NodeHourRow.table.c.gpu_energy_j)))
         shared_j = session.scalar(select(func.sum(JobRow.table.c.gpu_energy_j + JobRow.table.c.idle_energy_j)))
-    sent = nodes * GPUS * (rounds - 1)
-    lost = max(round(abs(sent - energy_j / (POWER_W * SAMPLE_S))) for energy_j in (counted_j, shared_j))
+    sent, sent_j = nodes * GPUS * (rounds - 1), sum(agent.sent_j for agent in agents)
+    locked, limited = sum(len(agent.locked) for agent in agents), sum(len(agent.limited) for agent in agents)
+    lost = max(round(abs(sent_j - energy_j) / sent_j * sent) for energy_j in (counted_j, shared_j))
     click.echo(
         f"{daemon.database.partition(':')[0]}: {nodes} agents every {SAMPLE_S} s take {load:.0%} of one core and "
         f"{memory_mib:.0f} MiB (target {MEMORY_TARGET_MIB}); {lost} of {sent} readings lost; the latest answer came "
-        f"{late_s:.1f} s after its sample, and the last was booked within {stored_s:.0f} s"
+        f"{late_s:.1f} s after its sample, and the last was booked within {stored_s:.0f} s; {locked} GPUs got a "
+        f"lock and {limited} a power limit"
     )
     return lost == 0 and late_s < SAMPLE_S and memory_mib < MEMORY_TARGET_MIB
 
@@ -137,7 +169,7 @@ def measure(daemon: Daemon, nodes: int, rounds: int) -> bool:
 @click.command()
 @click.option("--postgresql", "on_server", is_flag=True, help="In place of SQLite; needs the test cluster's image.")
 @click.option("--nodes", default=1250, show_default=True)
-@click.option("--rounds", default=18, show_default=True)
+@click.option("--rounds", default=48, show_default=True)
 def main(on_server: bool, nodes: int, rounds: int) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -177,6 +177,7 @@ class Cycle:
 
     def _act(self, view: View, observed: Observed) -> list[Action]:
         actions = self._scheduler.act(view.state, observed)
+        self.records.note_untunable(view.holders)
         self.records.count_company(view.residents.values(), view.state.now_s)
         return actions
 

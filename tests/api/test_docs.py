@@ -34,6 +34,7 @@ def test_fields(daemon):
     pin = decision("1", 0, "pin", "", forecast=asdict(Forecast("none", 0, False, "")), **grounds)
     daemon.write([job_row("1"), pin, NodeHourRow(hour_s=START_S, node="node1", awake_s=60)])
     daemon.show([queued(1)])
+    daemon.eaco("cap", "2kW")
     by_day = daemon.json("report", "--by", "day")
     assert by_day["nodes"]
     assert keys(daemon.json("status")) - named_under("eaco status") == set()

@@ -1,11 +1,11 @@
-"""All that release 6e2c59a made public is still there. surface.toml lists it, and may only grow."""
+"""All that has ever been made public is still there. surface.toml lists it, and may only grow."""
 
 import json
 import re
 import shutil
 import subprocess
 import tomllib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -19,7 +19,7 @@ from eaco_slurm.cli.main import main
 from eaco_slurm.signature import choices
 from eaco_slurm.sim.folder import DEFAULT
 from eaco_slurm.submit.command import main as eaco_sbatch
-from tests.api.rig import queued
+from tests.api.rig import CONTROLS, queued
 
 HERE = Path(__file__).parent
 SURFACE = tomllib.loads((HERE / "surface.toml").read_text())
@@ -69,13 +69,15 @@ def message_for(route):
         "/v1/forecast": {"exact": DIGEST, "workload": DIGEST, "name": "alexnet", "gpus": 1, "max_slowdown": None},
         "/v1/profile": {"profile": json.loads((HERE / "profile-1.json").read_text()), "user": None},
         "/v1/runs": [run],
+        "/v1/cap": {"cap_w": 1000, "until_s": None},
     }
     return messages.get(route, {})
 
 
 @pytest.fixture
 def busy(daemon):
-    daemon.show([queued(4711)])
+    daemon.show([queued(4711)], controls=replace(CONTROLS, locked_mhz=1200, limit_w=150))
+    daemon.eaco("cap", "2kW")
     return daemon
 
 

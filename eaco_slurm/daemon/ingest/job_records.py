@@ -1,7 +1,7 @@
 """Keeps one row for each job that has held GPUs, from Slurm's word of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 
 from eaco_slurm.daemon.ingest.lookups import Lookups
@@ -13,6 +13,7 @@ from eaco_slurm.slurm.gateway import SlurmState
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.read.accounting import AccountedJob
 from eaco_slurm.slurm.snapshot import Holder
+from eaco_slurm.slurm.translate import why_not_tunable
 
 UNKNOWN = "UNKNOWN"  # the state of a job that Slurm forgot while the daemon was away
 
@@ -30,6 +31,7 @@ class JobRecords:
         self._company = {(row.key, row.other_key): row for row in recent.company}
         self._company_s: float | None = None
         self._lookups = lookups
+        self._untunable: set[str] = set()
         self._strangers: dict[int, float] = {}  # raw ids that accounting has been asked about in vain, and when
 
     def update(self, state: SlurmState) -> list[JobRow]:
@@ -101,6 +103,14 @@ class JobRecords:
                 row.shared_s += elapsed_s
                 row.last_shared_s = now_s
                 self._journal.add(row)
+
+    def note_untunable(self, holders: Mapping[str, Holder]) -> None:
+        """Put on record why a job keeps its clock, at a site that lowers them."""
+        if not self._settings.clocks.enabled:
+            return
+        before, self._untunable = self._untunable, {job for job, one in holders.items() if not one.running.job.tunable}
+        for job_id in (self._untunable | before) & holders.keys() & self.rows.keys():
+            self.rows[job_id].why_no_lock = why_not_tunable(holders[job_id].job, self._settings) or None
 
     def _close_namesake(self, job_id: str) -> list[JobRow]:
         """End the record of an earlier job with this id, if it is still open."""
