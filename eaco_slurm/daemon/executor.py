@@ -120,7 +120,7 @@ class Executor:
             case actions.Stay():
                 apply.stay(slurm, job, action.ignores_signal)
             case actions.Restart():
-                apply.restart(slurm, job, action.until)
+                apply.restart(slurm, job, action.until, action.reason.code)
             case actions.HandBack(to=Phase.LEASED):
                 apply.hand_back(slurm, job, lease_until_s=action.until)
             case actions.HandBack(to=Phase.LEFT):

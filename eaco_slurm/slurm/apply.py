@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from eaco_slurm.core.rerun import Cause
 from eaco_slurm.slurm.commands import SlurmError
 from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.gateway import Slurm
@@ -47,7 +48,7 @@ def hand_back(slurm: Slurm, job: QueuedJob, lease_until_s: int = 0, left_until_s
         resume(slurm, job)
         return
     # A job keeps its place through a restart, but not through a requeue by its owner or by Slurm.
-    keeps_place = job.note.step is Step.RESTART or not job.was_requeued
+    keeps_place = job.is_restarting or not job.was_requeued
     then = Note(left_until_s=left_until_s)
     if keeps_place and job.note.queued_s:
         then = replace(then, queued_s=job.note.queued_s, restarts=job.restarts)
@@ -56,13 +57,16 @@ def hand_back(slurm: Slurm, job: QueuedJob, lease_until_s: int = 0, left_until_s
     restore(slurm, job, then)
 
 
-def unpin_if_requeued(slurm: Slurm, raw_id: int) -> None:
-    """For EpilogSlurmctld, during which the job is still completing."""
+def unpin_if_requeued(slurm: Slurm, raw_id: int, restarts: int | None = None) -> None:
+    """For the epilogs, during which the job is still completing.
+
+    `restarts` is Slurm's count when the try ended. A later requeue is that of the node's epilog, which is at work now.
+    """
     for job in slurm.jobs([str(raw_id)]):
-        if job.raw_id == raw_id and job.was_requeued and not job.is_running:
+        if job.raw_id == raw_id and job.was_requeued and not job.is_running and restarts in (None, job.restarts):
             note = job.note
-            restarting = Note(Step.RESTART, note.until_s, queued_s=note.queued_s, restarts=job.restarts)
-            restore(slurm, job, restarting if note.step is Step.RESTART else Note())
+            restarting = Note(Step.RESTART, note.until_s, queued_s=note.queued_s, restarts=job.restarts, why=note.why)
+            restore(slurm, job, restarting if job.is_restarting else Note())
 
 
 def restore(slurm: Slurm, job: QueuedJob, then: Note) -> None:
@@ -80,7 +84,7 @@ def restore(slurm: Slurm, job: QueuedJob, then: Note) -> None:
         change["Nice"] = str(job.own_nice)
     if then.step is Step.LEASE:
         change["StartTime"] = at(then.until_s)
-    elif note.step is Step.RESTART and not job.is_leaving:
+    elif job.is_restarting and not job.is_leaving:
         change["StartTime"] = "now"  # in place of the two minutes for which Slurm defers a requeued job
     elif job.is_deferred_by_eaco:
         change["StartTime"] = _own_start(job)
@@ -122,25 +126,34 @@ def ask_for_checkpoint(slurm: Slurm, job: QueuedJob, now_s: int, why: str) -> No
     """As sbatch's --signal: to the job's steps, or after `B:` to its batch shell."""
     if job.is_paused:
         signal_all(slurm, job, "CONT")
-    write(slurm, job, replace(job.note, step=Step.PIN, asked_s=now_s, why=why), {})
+    write(slurm, job, replace(job.note, step=Step.PIN, asked_s=now_s, signalled_s=now_s, why=why), {})
     shell, _, name = (job.marker.checkpoint_signal if job.marker else "").rpartition(":")
     slurm.signal(job.id, name, "batch" if shell else "steps")
 
 
 def stay(slurm: Slurm, job: QueuedJob, ignores_signal: bool) -> None:
-    write(slurm, job, replace(job.note, asked_s=0, why="", ignores_signal=int(ignores_signal)), {})
+    write(slurm, job, replace(job.note, asked_s=0, ignores_signal=int(ignores_signal)), {})
 
 
-def restart(slurm: Slurm, job: QueuedJob, until_s: int) -> None:
+def restart(slurm: Slurm, job: QueuedJob, until_s: int, why: str = "") -> None:
     """Requeue the job. Once it waits again, `hand_back` lets it start at once."""
-    note = replace(job.note, step=Step.RESTART, until_s=until_s, asked_s=0, why="")
-    if job.has_ended:  # Slurm lets nobody write its note until it waits again
-        slurm.requeue(job.id, even_if_ended=True)
-        with suppress(SlurmError):  # without the note it is rerun all the same, at worst after Slurm's two minutes
-            write(slurm, job, note, {})
+    if job.has_ended:  # out of memory, on a node whose epilog has not seen that
+        requeue_ended(slurm, job, rerun_note(job, Cause.MEMORY), until_s)
     else:
-        write(slurm, job, note, {})
+        write(slurm, job, _restarting(job, replace(job.note, why=why), until_s), {})
         slurm.requeue(job.id)
+
+
+def requeue_ended(slurm: Slurm, job: QueuedJob, note: Note, until_s: int) -> None:
+    """Slurm lets nobody write the note of a job that has ended, until it waits again."""
+    slurm.requeue(job.id, even_if_ended=True)
+    with suppress(SlurmError):  # without the note it runs again all the same, at worst after Slurm's two minutes
+        write(slurm, job, _restarting(job, note, until_s), {})
+
+
+def rerun_note(job: QueuedJob, cause: Cause) -> Note:
+    note = replace(job.note, rerun=cause, rerun_restarts=job.restarts + 1)
+    return replace(note, lost_from_s=job.start_s or 0, lost_until_s=job.end_s or 0)
 
 
 def signal_all(slurm: Slurm, job: QueuedJob, name: str) -> None:
@@ -166,11 +179,17 @@ def reread(slurm: Slurm, job: QueuedJob) -> list[QueuedJob]:
 
 def write(slurm: Slurm, job: QueuedJob, note: Note, change: Mapping[str, str]) -> None:
     # AdminComment comes with every update: it tells job_submit.lua that an administrator is calling.
-    slurm.update(job.address, {"AdminComment": note.written_into(job.comment), **change})
+    slurm.update(job.address, {"AdminComment": note.following(job.note).written_into(job.comment), **change})
 
 
 def at(time_s: int) -> str:
     return f"uts{time_s}"
+
+
+def _restarting(job: QueuedJob, note: Note, until_s: int) -> Note:
+    """It names the job's place, since a neighbour that dies in this moment must still find out that it had company."""
+    nodes, slots = ",".join(job.held_nodes), ",".join(map(str, job.pinned_slots))
+    return replace(note, step=Step.RESTART, until_s=until_s, asked_s=0, left_nodes=nodes, left_slots=slots)
 
 
 def _own_start(job: QueuedJob) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from eaco_slurm.api import marker
 from eaco_slurm.api.marker import Marker
+from eaco_slurm.core.rerun import Cause, Rerun
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm.formats import gres
 from eaco_slurm.slurm.formats.hostlists import hosts
@@ -146,6 +147,20 @@ class QueuedJob:
         return self.restarts > note.restarts and bool(is_changed)
 
     @property
+    def is_restarting(self) -> bool:
+        """By EaCO's requeue, or by its own in answer to EaCO's signal, as Lightning and submitit do."""
+        return self.note.step is Step.RESTART or (self.note.signalled_s > 0 and self.was_requeued)
+
+    @property
+    def rerun(self) -> Rerun | None:
+        """From when a try has died of its company until the job has ended."""
+        note = self.note
+        if not note.rerun:
+            return None
+        cause = next((cause for cause in Cause if cause == note.rerun), Cause.TRIAL)  # or a later release's
+        return Rerun(cause, note.rerun_restarts, note.lost_from_s, note.lost_until_s)
+
+    @property
     def credit(self) -> int:
         """The points that EaCO has taken off its nice. One that somebody has changed since is theirs."""
         return self.note.credit if self.nice == self.note.nice - self.note.credit else 0
@@ -158,6 +173,11 @@ class QueuedJob:
     def nodes(self) -> list[str]:
         """Where it runs, or is pinned to."""
         return hosts(self.asked.required_nodes if self.is_waiting else self.nodelist)
+
+    @property
+    def held_nodes(self) -> list[str]:
+        """The nodes of its try. Slurm shows only those whose epilog still runs, but a pin names them all."""
+        return hosts(self.asked.required_nodes) if self.pinned_slots else self.nodes
 
     def only(self, tasks: Iterable[int]) -> "QueuedJob":
         return replace(self, tasks=tuple(tasks))

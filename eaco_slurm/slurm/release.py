@@ -38,7 +38,7 @@ def _release(slurm: Slurm, job: QueuedJob) -> str | None:
         apply.resume(slurm, job)
         return "it runs on"
     concerns_eaco = job.note != Note() or marker.PREFIX in job.comment
-    if job.is_waiting and concerns_eaco and job.note != Note(Step.RELEASED):
+    if job.is_waiting and concerns_eaco and job.note != Note(Step.RELEASED).following(job.note):
         apply.restore(slurm, job, Note(Step.RELEASED))
         return "it waits as submitted"
     return None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from eaco_slurm.core.lifecycle import SETTLE_S
 from eaco_slurm.core.model import Phase, Stage
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.slurm.formats.note import Step
@@ -48,10 +49,11 @@ def stage_of(job: QueuedJob, now_s: float, nodes: Mapping[str, GpuNode] | None =
     return Stage(
         job.id,
         phase,
-        job.note.until_s,
+        # A job that has requeued itself has only the expiry of its old pin.
+        max(job.note.until_s, job.submit_s + SETTLE_S) if job.is_restarting and job.is_waiting else job.note.until_s,
         on_gpus=job.is_running,
         changed_at=job.submit_s,  # a requeue sets it anew
-        by_eaco=job.note.step is Step.RESTART,
+        by_eaco=job.is_restarting,
         broken=_why_broken(job, nodes) if phase is Phase.PINNED and nodes is not None else None,
         may_lease=is_free_to_start and not job.deadline_s,
     )

@@ -78,7 +78,7 @@ def test_a_request_for_a_checkpoint_is_noted_and_then_signalled(shell, signal, l
     job = running(7, comment=f"eaco-job:exact=1&workload=1&checkpoint_signal={signal}")
     apply.ask_for_checkpoint(LiveSlurm(), job, 100, "own_slack")
     noted, signalled = shell.ran
-    assert noted.endswith("eaco-note:step=pin&why=own_slack&asked_s=100")
+    assert noted.endswith("eaco-note:step=pin&why=own_slack&asked_s=100&signalled_s=100")
     assert signalled == line
 
 

@@ -6,9 +6,10 @@ Only an administrator can write it and it survives a requeue, so undoing needs n
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import lru_cache
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 PREFIX = "eaco-note:"
@@ -42,20 +43,36 @@ class Note:
     left_until_s: int = 0  # it is not pinned before then
     would_wait: int = 0  # 1 if there were no free GPUs for it when it was pinned
     asked_s: int = 0  # when it was asked for a checkpoint that it has not confirmed yet…
-    why: str = ""  # …and the code of the reason
+    why: str = ""  # …and the code of the reason, or of its restart's
     ignores_signal: int = 0  # 1 once it has left such a request unanswered
     limited: int = 0  # 1 if its shards count towards a GPU limit
+    signalled_s: int = 0  # when it was last sent its checkpoint signal in this try
+    # These last until the job has ended.
+    dies_of_signal: int = 0  # 1 once that signal has killed it
+    left_nodes: str = ""  # where it was before EaCO last requeued it…
+    left_slots: str = ""  # …and on which GPUs
+    rerun: str = ""  # the cause, once a try has died of its company…
+    rerun_restarts: int = 0  # …Slurm's count after that try…
+    lost_from_s: int = 0  # …and its start…
+    lost_until_s: int = 0  # …and end
     was: Mapping[str, str] = field(default_factory=dict)  # the `scontrol update` that restores its request
 
     def written_into(self, comment: str) -> str:
         """`comment` with this note in place of any other."""
-        values = {name: getattr(self, name) for name in ("step", "why", *_NUMBERS) if getattr(self, name)}
+        values = {name: getattr(self, name) for name in ("step", *_WORDS, *_NUMBERS) if getattr(self, name)}
         values |= {f"was.{key}": value for key, value in self.was.items()}
         rest = _WORD.sub("", comment).strip(" ")
         return f"{rest} {PREFIX}{urlencode(values, safe='/:,')}".lstrip(" ") if values else rest
 
+    def following(self, earlier: "Note") -> "Note":
+        """This note, with what lasts of an earlier one."""
+        kept = {name: getattr(earlier, name) for name in _LASTING if getattr(earlier, name) and not getattr(self, name)}
+        return replace(self, **kept) if kept else self
+
 
 _NUMBERS = tuple(item.name for item in fields(Note) if item.type is int)
+_WORDS = tuple(item.name for item in fields(Note) if item.type is str)
+_LASTING = "dies_of_signal", "left_nodes", "left_slots", "rerun", "rerun_restarts", "lost_from_s", "lost_until_s"
 _BLANK = Note()
 
 
@@ -66,6 +83,7 @@ def find(comment: str) -> Note:
         return _BLANK
     values = dict(parse_qsl(found[1], keep_blank_values=True))
     step = next((step for step in Step if step == values.get("step")), Step.NONE)
-    numbers = {name: int(values[name]) for name in values.keys() & _NUMBERS if _NUMBER.fullmatch(values[name])}
+    known: dict[str, Any] = {name: values[name] for name in values.keys() & _WORDS}
+    known |= {name: int(values[name]) for name in values.keys() & _NUMBERS if _NUMBER.fullmatch(values[name])}
     was = {key.removeprefix("was."): value for key, value in values.items() if key.startswith("was.")}
-    return Note(step, why=values.get("why", ""), was=was, **numbers)
+    return Note(step, was=was, **known)

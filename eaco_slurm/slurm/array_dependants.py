@@ -1,0 +1,50 @@
+"""Lets the jobs that wait for a whole array see only the last try of each task.
+
+Slurm 24.11 keeps an array's highest exit status for good, and judges `afterok` and `afternotok` on the array by that.
+A dependency on a single task has no such memory.
+"""
+
+import re
+from collections.abc import Sequence
+
+from eaco_slurm.slurm import commands, control
+
+_SQUEUE = "squeue", "--all", "--local"
+
+
+def mend(array_id: int) -> None:
+    waiting = commands.table([*_SQUEUE, "--states=PENDING"], ("JobID", "Dependency"))
+    dependants = [(raw_id, dependency) for raw_id, dependency in waiting if f"ok:{array_id}_*" in dependency]
+    if not dependants:
+        return
+    listed = dict(commands.table([*_SQUEUE, "--states=all", "--array", f"--jobs={array_id}"], ("ArrayTaskID", "State")))
+    if not _forgotten_tasks_ended_well(array_id, listed):
+        return
+    tasks = [task for task, state in listed.items() if state != "COMPLETED"]
+    for raw_id, dependency in dependants:
+        if mended := on_tasks(dependency, array_id, tasks):
+            control.update(raw_id, {"Dependency": mended})
+
+
+def on_tasks(dependency: str, array_id: int, tasks: Sequence[str]) -> str | None:
+    """The same dependency on these tasks in place of their array. None where that would mix `,` and `?`."""
+    items = re.split(r"[,?]", re.sub(r"\(\w+\)", "", dependency))
+    joins = set(re.findall(r"[,?]", dependency))
+    mended = []
+    for item in items:
+        kind, _, target = item.partition(":")
+        if target == f"{array_id}_*" and kind in ("afterok", "afternotok"):
+            mended += [f"{kind}:{array_id}_{task}" for task in tasks]
+            if len(tasks) > 1:
+                joins.add("," if kind == "afterok" else "?")
+        else:
+            mended.append(item)
+    return next(iter(joins), ",").join(mended) if tasks and len(joins) <= 1 else None
+
+
+def _forgotten_tasks_ended_well(array_id: int, listed: dict[str, str]) -> bool:
+    """Only accounting knows of a task that failed more than `MinJobAge` ago. Without it this raises SlurmError."""
+    layout = "--format=JobID,State", "--noheader", "--parsable2"
+    shown = commands.text(commands.run("sacct", "--allusers", "--allocations", *layout, f"--jobs={array_id}"))
+    accounted = re.findall(rf"(?m)^{array_id}_(\d+)\|(\w+)", shown)
+    return all(state == "COMPLETED" for task, state in accounted if task not in listed)
