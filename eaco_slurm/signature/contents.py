@@ -10,12 +10,14 @@ from eaco_slurm.signature.normalise import Part
 from eaco_slurm.signature.roles import Role
 
 SHELL_SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm")
+_MAX_LINES, _MAX_LETTERS = 600, 1 << 15
 _LENGTH_OR_SIZE = ("steps", "iters", "iterations")  # under `model` or in a program, these may size the model
 
 # Compiled only when a job names such a file.
 _SETTING = r"""([\w.-]+|"[^"]*") *(?:: |:$|=) *("[^"]*"|'[^']*'|\[.*|\S*)"""
 _STRING = r"""(?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+')"""
-_STRING_OR_COMMENT = rf"""(?s)\"\"\".*?(?:\"\"\"|\Z)|'''.*?(?:'''|\Z)|{_STRING}|#[^\n]*"""
+# A quote that is never closed takes the rest of its line, or each later one would search that again.
+_STRING_OR_COMMENT = rf"""(?s)\"\"\".*?(?:\"\"\"|\Z)|'''.*?(?:'''|\Z)|{_STRING}|["'][^\n]*|#[^\n]*"""
 _PRINT = r"\n[ \t]*+(?:print|pprint|tqdm\.write|(?:self\.)?_?log\w*\.(?:debug|info|warning|error))\("
 _HARMLESS_CALLS = {"format", "round", "len", "str", "int", "float", "item", "time", "now", "join", "sum", "mean", "max"}
 _LITERAL = r"""(-?\.?\d[\d_.]*+(?:e-?\d+)?|f?"[^"\n]*")"""
@@ -25,6 +27,8 @@ _VARYING = "seed|state|epoch|step|iter|lr|rate|decay|momentum|warmup|patience|se
 def parts(name: str, text: str) -> list[Part]:
     if name.endswith(".py"):
         return _of_python(text)
+    if is_long(text):
+        return [Part(text)]
     if is_shell_script(name, text):
         return normalise.parts(text, (), ())
     return [part for line in settings(name, text) for part in line]
@@ -40,6 +44,11 @@ def declared_labels(program: str) -> set[str]:
         if ("run" in said or "experiment" in said or "save" in said) and "model" not in said and "data" not in said:
             declared |= {option for option in ("--name", "--tag", "--label", "--project") if f'"{option}"' in said}
     return declared
+
+
+def is_long(text: str) -> bool:
+    """Whether a text that is no Python program would take too long to reduce, so that every edit counts."""
+    return len(text) > _MAX_LETTERS or text.count("\n") > _MAX_LINES
 
 
 def is_shell_script(name: str, text: str) -> bool:
@@ -160,7 +169,7 @@ def _plain_string(found: re.Match[str]) -> str:
         before = found.string[max(found.start() - 200, 0) : found.start()]
         starts_line = not before.rpartition("\n")[2].strip()
         return "" if starts_line and not before.rstrip().endswith(("(", ",", "[", "=", "\\")) else text
-    return f'"{text[1:-1]}"' if '"' not in text else text
+    return f'"{text[1:-1]}"' if '"' not in text and text.endswith("'") else text
 
 
 def _without_prints(code: str) -> str:

@@ -160,7 +160,7 @@ class _Search:
         self.files.append(NamedFile(relative, parts, is_uniform_list))
 
     def _mentions_in(self, path: str, text: str, overrides: list[tuple[str, str]], chosen: list[str]) -> list[Mention]:
-        if not text:
+        if not text or (contents.is_long(text) and not path.endswith(".py")):
             return []
         if contents.is_shell_script(path, text):
             return list(self._shell.mentions(normalise.commands(text), (), script_folder=os.path.dirname(path)))
@@ -222,6 +222,8 @@ def _is_surely_input(mention: Mention, name: str) -> bool:
 
 
 def _is_uniform(name: str, text: str) -> bool:
+    if contents.is_long(text):
+        return False
     lines = contents.settings(name, text)
     kinds = {tuple(part.text for part in line if part.role is Role.WORKLOAD) for line in lines}
     return len(kinds) <= 1 and len(text.strip().split("\n")) > 1
