@@ -1,8 +1,12 @@
-"""Calls to the daemon. Every submission imports this, so it speaks HTTP/1.0 itself: `http.client` loads slowly."""
+"""Calls to the daemon. Every submission imports this, so it speaks HTTP/1.0 itself, on a bare socket.
 
+`http.client` loads slowly, and even `socket` takes 4 ms to build its enums.
+"""
+
+import _socket
 import json
-import socket
 import threading
+from contextlib import ExitStack, closing
 from typing import Any
 
 from eaco_slurm.api import munge
@@ -62,10 +66,27 @@ def _exchange(daemon: Daemon, target: str, body: bytes, timeout_s: float) -> byt
         f"Authorization: MUNGE {munge.sign(method, target, body, daemon.munge_socket)}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
     )
-    with socket.create_connection((daemon.host.encode(), daemon.port), timeout_s) as connection:  # type: ignore[arg-type]
+    with closing(_connect(daemon, timeout_s)) as connection:
         connection.sendall(head.encode() + body)
-        with connection.makefile("rb") as answer:
-            return answer.read()
+        return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+
+def _connect(daemon: Daemon, timeout_s: float) -> _socket.socket:
+    """To the first of the host's addresses that answers."""
+    failure = OSError("it has no address")
+    for family, kind, protocol, _, address in _socket.getaddrinfo(
+        daemon.host.encode(), daemon.port, 0, _socket.SOCK_STREAM
+    ):
+        try:
+            with ExitStack() as unless_connected:
+                connection = unless_connected.enter_context(closing(_socket.socket(family, kind, protocol)))
+                connection.settimeout(timeout_s)
+                connection.connect(address)
+                unless_connected.pop_all()
+                return connection
+        except OSError as error:
+            failure = error
+    raise failure
 
 
 def _body(daemon: Daemon, answer: bytes) -> bytes:

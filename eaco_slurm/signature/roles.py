@@ -39,12 +39,11 @@ _LABEL = re.compile(
     r"|(run|job|exp|experiment)_(name|id)|wandb_(name|id|run_id|run_name|group|project|dir)"
 )
 _LABEL_IF_PATH = (">", "o", "log", "logs", "save", "save_to", "results", "error", "tee", "mkdir")
-_CHECKPOINT = re.compile(rf"(save_)?(checkpoints?|ckpt)({_PLACE})?|resume(_from)?(_checkpoint)?")
+# This and _MODEL_SIZE are compiled only for the commands that have a checkpoint.
+_CHECKPOINT = rf"(save_)?(checkpoints?|ckpt)({_PLACE})?|resume(_from)?(_checkpoint)?"
 
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?|\$.+", re.IGNORECASE)
-_MODEL_SIZE = re.compile(
-    r"(?<![a-z0-9])(\d+(?:\.\d+)?[bm]|tiny|small|base|medium|large|x+l|huge|(?:[a-z]*net|vgg)\d+)(?![a-z0-9])"
-)
+_MODEL_SIZE = r"(?<![a-z0-9])(\d+(?:\.\d+)?[bm]|tiny|small|base|medium|large|x+l|huge|(?:[a-z]*net|vgg)\d+)(?![a-z0-9])"
 _STAMP = re.compile(
     r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
     r"|(?<!\d)20[1-9]\d[-_/.]?(0[1-9]|1[0-2])[-_/.]?[0-3]\d([-_/T]?[0-2]\d[-_:.]?[0-5]\d([-_:.]?[0-5]\d)?)?(?!\d)"
@@ -108,7 +107,8 @@ def former_role(name: str, value: str) -> Role:
         if not value.startswith("$"):
             return Role.WORKLOAD
     is_path = any(mark in value for mark in "/.$")
-    if _CHECKPOINT.fullmatch(last) and (is_path or last.endswith("dir")):
+    may_be_checkpoint = "checkpoint" in last or "ckpt" in last or "resume" in last
+    if may_be_checkpoint and re.fullmatch(_CHECKPOINT, last) and (is_path or last.endswith("dir")):
         return Role.CHECKPOINT
     if _LABEL.fullmatch(whole) or (is_path and last in _LABEL_IF_PATH):
         return Role.LABEL
@@ -117,7 +117,7 @@ def former_role(name: str, value: str) -> Role:
 
 def model_size(path: str) -> str:
     """What a checkpoint's path gives away of its model's size, such as `7b`."""
-    return " ".join(_MODEL_SIZE.findall(without_stamps(path).lower()))
+    return " ".join(re.findall(_MODEL_SIZE, without_stamps(path).lower()))
 
 
 def model_variant(path: str) -> str:

@@ -10,6 +10,7 @@ from eaco_slurm import settings
 from eaco_slurm.errors import EacoError
 from eaco_slurm.signature import choices, options
 from eaco_slurm.submit import sbatch, script, submission
+from eaco_slurm.submit.recognition import Recogniser
 
 _SBATCH_ANSWERS = {"usage", "version", "autocomplete"}  # with these, as with --help, it reads no script
 
@@ -61,13 +62,13 @@ def main(ctx: click.Context) -> None:
         click.echo(ctx.get_help())
         return
     try:
-        _run(line)
+        _run(line, ctx.obj)
     except EacoError as error:
         _say(f"error: {error}")
         ctx.exit(1)
 
 
-def _run(line: options.CommandLine) -> None:
+def _run(line: options.CommandLine, begun: Recogniser | None) -> None:
     site = settings.load()
     chosen = choices.in_environment(os.environ) | choices.on_command_line(line)
     terminal = os.isatty(2)
@@ -79,9 +80,9 @@ def _run(line: options.CommandLine) -> None:
             text = script.read(line)
             chosen = choices.in_script(text or b"") | chosen
             if chosen.get("explain"):
-                click.echo(submission.explain(line, text, choices.Choices(**chosen), site))
+                click.echo(submission.explain(line, text, choices.Choices(**chosen), site, begun))
                 return
-            plan = submission.prepare(line, text, choices.Choices(**chosen), site, terminal=terminal)
+            plan = submission.prepare(line, text, choices.Choices(**chosen), site, terminal=terminal, begun=begun)
     except EacoError:
         raise
     except Exception as error:  # a fault of EaCO's must not cost anyone a submission

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from eaco_slurm.api import client
 from eaco_slurm.api.marker import MATCHES, NO_LEASE, Marker
 from eaco_slurm.settings import Daemon
 from eaco_slurm.signature import sketch
@@ -18,8 +19,6 @@ class Answer(NamedTuple):
 
 def consult(daemon: Daemon, marker: Marker, request: Request, timeout_s: float, *, compare: bool = False) -> Answer:
     """With `compare`, the daemon also looks for the nearest run."""
-    from eaco_slurm.api import client  # here, so that it can load while the job's files are read
-
     question = {
         "exact": marker.exact,
         "workload": marker.workload,

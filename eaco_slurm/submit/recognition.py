@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from eaco_slurm import signature
@@ -27,30 +26,33 @@ class Recognition(NamedTuple):
     doubt: str = ""  # why no run vouches for it in full
 
 
-def recognise(line: CommandLine, script: bytes, tag: str, asked: Request, timeout_s: float) -> Recognition:
-    """It waits at most `timeout_s` for the file system."""
-    command = signature.command_of(script, line, tag, os.environ)
-    parts = signature.parts_of(command)
-    exact, workload = signature.digests_of_parts(command, parts)
-    if signature.is_launcher(script):
-        return Recognition(exact, workload, Traits(), {}, {})
-    # A tag is its owner's word that the files do not matter.
-    reading = None if tag or asked.gpus == 0 else Aside(lambda: _read(command, parts, asked))
-    former_exact, former = signature.former_digests(script, line, tag, os.environ)
-    traits = Traits(
-        former=former if former != workload else "", former_exact=former_exact if former_exact != exact else ""
-    )
-    if reading is None:
-        return Recognition(exact, workload, traits, {}, {})
-    words = sketch.of_words(parts)
-    import_module("eaco_slurm.api.client")  # needed next, and loaded while the child reads
-    found = reading.result(timeout_s)
-    if found is None:
-        doubt = "its files could not be read in time"
-        return Recognition(exact, workload, traits._replace(uncertain=True), {}, {}, doubt=doubt)
-    digests, places, files, doubt = found
-    traits = traits._replace(**digests, uncertain=bool(doubt), sketch=sketch.joined(places | words))
-    return Recognition(exact, workload, traits, words, places, files, doubt)
+class Recogniser:
+    def __init__(self, line: CommandLine, script: bytes, tag: str, asked: Request) -> None:
+        """Starts to read the job's files."""
+        self.script, self._line = script, line
+        self._command = command = signature.command_of(script, line, tag, os.environ)
+        self._parts = parts = signature.parts_of(command)
+        # A tag is its owner's word that the files do not matter.
+        reads = not (tag or asked.gpus == 0 or signature.is_launcher(script))
+        self._reading = Aside(lambda: _read(command, parts, asked)) if reads else None
+
+    def finish(self, timeout_s: float) -> Recognition:
+        """It waits at most `timeout_s` for the file system."""
+        exact, workload = signature.digests_of_parts(self._command, self._parts)
+        former_exact, former = signature.former_digests(self.script, self._line, self._command.tag, os.environ)
+        traits = Traits(
+            former=former if former != workload else "", former_exact=former_exact if former_exact != exact else ""
+        )
+        if self._reading is None:
+            return Recognition(exact, workload, traits, {}, {})
+        found = self._reading.result(timeout_s)
+        if found is None:
+            doubt = "its files could not be read in time"
+            return Recognition(exact, workload, traits._replace(uncertain=True), {}, {}, doubt=doubt)
+        digests, places, files, doubt = found
+        words = sketch.of_words(self._parts)
+        traits = traits._replace(**digests, uncertain=bool(doubt), sketch=sketch.joined(places | words))
+        return Recognition(exact, workload, traits, words, places, files, doubt)
 
 
 def _read(command: signature.Command, parts: list[Part], asked: Request) -> tuple[Any, ...]:

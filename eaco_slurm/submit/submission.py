@@ -12,7 +12,7 @@ from eaco_slurm.settings import Settings
 from eaco_slurm.signature import choices
 from eaco_slurm.signature.options import CommandLine
 from eaco_slurm.submit import consent, forecast, lease, request
-from eaco_slurm.submit.recognition import Recognition, recognise
+from eaco_slurm.submit.recognition import Recogniser, Recognition
 from eaco_slurm.submit.script import acceptable
 
 # As shares of `submit.timeout_s`: the wait for the job's files, and that for the files and the daemon together.
@@ -27,7 +27,12 @@ class Submission(NamedTuple):
 
 
 def prepare(
-    line: CommandLine, script: bytes | None, chosen: choices.Choices, settings: Settings, terminal: bool
+    line: CommandLine,
+    script: bytes | None,
+    chosen: choices.Choices,
+    settings: Settings,
+    terminal: bool,
+    begun: Recogniser | None = None,
 ) -> Submission:
     plain = Submission(line.for_sbatch())
     if script is None or not acceptable(script):
@@ -40,7 +45,7 @@ def prepare(
     if not terminal and ("verbose" in line.values() or "SBATCH_DEBUG" in os.environ):
         return plain
     started, timeout_s = time.monotonic(), settings.submit.timeout_s
-    known = recognise(line, script, chosen.tag, asked, FILES_SHARE * timeout_s)
+    known = _recogniser(line, script, chosen, asked, begun).finish(FILES_SHARE * timeout_s)
     marker = _marker(known, script, chosen, asked, settings)
     files_s = min(time.monotonic() - started, FILES_SHARE * timeout_s)
     try:
@@ -60,7 +65,13 @@ def prepare(
     return Submission([*added, *line.for_sbatch(without="extra")], note, fresh_log)
 
 
-def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, settings: Settings) -> str:
+def explain(
+    line: CommandLine,
+    script: bytes | None,
+    chosen: choices.Choices,
+    settings: Settings,
+    begun: Recogniser | None = None,
+) -> str:
     if script is None:
         name = line.operands[0] if line.operands else "on stdin"
         raise EacoError(f"cannot read the script {name!r}")
@@ -70,11 +81,17 @@ def explain(line: CommandLine, script: bytes | None, chosen: choices.Choices, se
     consent.refuse_contradiction(line, asked)
     if asked.obstacle:
         return f"This job would go to sbatch as it is: {asked.obstacle}"
-    known = recognise(line, script, chosen.tag, asked, FILES_SHARE * settings.submit.timeout_s)
+    known = _recogniser(line, script, chosen, asked, begun).finish(FILES_SHARE * settings.submit.timeout_s)
     marker = _marker(known, script, chosen, asked, settings)
     answer = forecast.consult(settings.daemon, marker, asked, settings.submit.timeout_s, compare=True)
     restarts = consent.explanation(chosen, asked, is_presumed=settings.sharing.restart_without_consent)
     return forecast.explanation(answer, marker, asked, known, restarts)
+
+
+def _recogniser(
+    line: CommandLine, script: bytes, chosen: choices.Choices, asked: request.Request, begun: Recogniser | None
+) -> Recogniser:
+    return begun if begun and begun.script == script else Recogniser(line, script, chosen.tag, asked)
 
 
 def _marker(

@@ -11,7 +11,7 @@ from eaco_slurm.core.predict.workload_runs import are_alike
 from eaco_slurm.signature import options, sketch
 from eaco_slurm.signature.submit_line import signed
 from eaco_slurm.submit import request
-from eaco_slurm.submit.recognition import recognise
+from eaco_slurm.submit.recognition import Recogniser
 
 SAME, LONGER, DOUBTFUL, OTHER = "the same", "of another length", "vouches with ample headroom", "does not vouch"
 MIB = 1 << 20
@@ -29,7 +29,7 @@ def save(files):
 
 def known(command, words="job.sh", tag=""):
     line, script = options.parse(["-G1", *words.split()]), f"#!/bin/bash\n{command}\n".encode()
-    return recognise(line, script, tag, request.read(line, script, {}), timeout_s=60)
+    return Recogniser(line, script, tag, request.read(line, script, {})).finish(timeout_s=60)
 
 
 def relation(one, other):
