@@ -35,6 +35,7 @@ class Marker(NamedTuple):
     restartable: bool = False  # its owner consents to restarts
     traits: Traits = Traits()
     submitit: bool = False  # which has its own way with signals
+    once: str = ""  # "yes" if its script visibly cannot run twice; "fixed" if it also names a fixed port or local path
 
     def word(self) -> str:
         values = self._asdict() | self.traits._asdict() | {"traits": None}
@@ -65,13 +66,14 @@ def find(text: str) -> Marker | None:
     if (
         (budget is not None and not 1 <= budget <= MAX_SLOWDOWN)
         or not re.fullmatch(r"((B:)?[A-Z][A-Z0-9]{1,7})?", signal)
+        or values.get("once", "") not in ("", "yes", "fixed")
         or values.get("no_lease", "") not in ("", *NO_LEASE)
         or not all(re.fullmatch(r"[0-9a-f]{1,64}", digest) for digest in digests)
     ):
         raise EacoError("its marker is malformed")
     tag = values.get("tag", "").replace("\0", "")
     no_lease = values.get("no_lease", "")
-    restartable = "restartable" in values
+    restartable, once = "restartable" in values, values.get("once", "")
     return Marker(
         *digests,
         tag,
@@ -82,6 +84,7 @@ def find(text: str) -> Marker | None:
         restartable,
         _traits(values),
         "submitit" in values,
+        once,
     )
 
 

@@ -84,7 +84,7 @@ def explain(
     known = _recogniser(line, script, chosen, asked, begun).finish(FILES_SHARE * settings.submit.timeout_s)
     marker = _marker(known, script, chosen, asked, settings)
     answer = forecast.consult(settings.daemon, marker, asked, settings.submit.timeout_s, compare=True)
-    restarts = consent.explanation(chosen, asked, is_presumed=settings.sharing.restart_without_consent)
+    restarts = consent.explanation(chosen, asked, script, is_presumed=settings.sharing.restart_without_consent)
     return forecast.explanation(answer, marker, asked, known, restarts)
 
 
@@ -108,6 +108,7 @@ def _marker(
         no_lease=no_lease,
         restartable=consent.is_given(chosen, asked),
         traits=known.traits,
+        once=consent.only_once(chosen, asked, script),
         submitit=b"submitit.core._submit" in script,
     )
 
