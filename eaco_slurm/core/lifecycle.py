@@ -14,8 +14,11 @@ from eaco_slurm.core.reasons import Code, Reason
 SETTLE_S = 2
 # A job whose pin failed is left to Slurm for so many times `pin_s`, so that no fault keeps it from ever starting.
 LEFT_PINS = 10
+# For a signal to arrive, and for a pause that is under way to end.
+SIGNAL_MARGIN_S = 120
 HOST_IS_SHORT = Reason(Code.HOST_SLACK, "its host's slack is running out")
 GUEST_IS_SHORT = Reason(Code.OWN_SLACK, "its slack is running out")
+TOO_LATE_TO_ASK = Reason(Code.NO_CHECKPOINT, "submitit would now take its signal for a timeout, so it is not moved")
 RERUN = Reason(Code.OUT_OF_MEMORY, "it ran out of memory in company, so it is rerun alone")
 
 
@@ -64,7 +67,7 @@ TRANSITIONS: dict[type[Action], Transition] = {
     actions.Pause: Transition((Phase.RUNNING, Phase.ASKED), Phase.PAUSED, "its pause was not completed in time"),
     actions.Resume: Transition((Phase.PAUSED,), Phase.RUNNING),
     actions.AskForCheckpoint: Transition((Phase.RUNNING, Phase.PAUSED), Phase.ASKED),  # nothing waits on it
-    actions.Stay: Transition((Phase.ASKED, Phase.PAUSED), None),
+    actions.Stay: Transition(_ON_GPUS, None),
     actions.Restart: Transition((*_ON_GPUS, Phase.ENDED), Phase.REQUEUED, "its restart was not completed in time"),
     actions.HandBack: Transition((Phase.RAISED, Phase.PINNED, Phase.PAUSED, Phase.REQUEUED), None),
     actions.Wait: Transition(IN_QUEUE, None),
@@ -86,6 +89,11 @@ def with_expiry(action: Action, now_s: float, timing: Timing) -> Action:
     return action if lasts_s is None else replace(action, until=math.ceil(now_s + lasts_s))
 
 
+def submitit_window_s(limit_s: float) -> float:
+    """For how long after its start submitit takes its signal for a preemption. Later ones spend its retries."""
+    return min(0.8 * limit_s, limit_s - 600) - SIGNAL_MARGIN_S
+
+
 def overdue(stage: Stage, now_s: float) -> HandBack | None:
     """What must be undone now even if there is no daemon."""
     if stage.phase is Phase.REQUEUED and not stage.by_eaco:
@@ -102,6 +110,8 @@ def follow_up(stage: Stage, out_of_memory_at: float | None, now_s: float, timing
     died_of_company = out_of_memory_at is not None and abs(stage.changed_at - out_of_memory_at) <= timing.stale_s
     if stage.phase is Phase.ENDED:
         return Restart(stage.job, RERUN) if died_of_company else None
+    if stage.phase is Phase.RUNNING:
+        return Stay(stage.job, TOO_LATE_TO_ASK, ignores_signal=True) if now_s >= stage.expires_at else None
     back_to = Phase.LEASED if stage.may_lease else Phase.WAITING
     if stage.phase is Phase.REQUEUED and not stage.on_gpus and (stage.by_eaco or died_of_company):
         if now_s < stage.changed_at + SETTLE_S:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from eaco_slurm.api import marker
 from eaco_slurm.api.marker import Marker
+from eaco_slurm.core.lifecycle import submitit_window_s
 from eaco_slurm.core.rerun import Cause, Rerun
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm.formats import gres
@@ -159,6 +160,14 @@ class QueuedJob:
             return None
         cause = next((cause for cause in Cause if cause == note.rerun), Cause.TRIAL)  # or a later release's
         return Rerun(cause, note.rerun_restarts, note.lost_from_s, note.lost_until_s)
+
+    @property
+    def signal_window_s(self) -> float:
+        """For how long after its start it may be asked for a checkpoint. 0 or less is never."""
+        mark = self.marker
+        if not (mark and mark.checkpoint_signal) or self.note.ignores_signal or self.note.dies_of_signal:
+            return 0
+        return submitit_window_s(60 * (self.own_limit_min or math.inf)) if mark.submitit else math.inf
 
     @property
     def credit(self) -> int:

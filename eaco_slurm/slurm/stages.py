@@ -43,6 +43,8 @@ def stage_of(job: QueuedJob, now_s: float, nodes: Mapping[str, GpuNode] | None =
     if phase is Phase.ENDED:
         may_be_rerun = job.state == "FAILED" and job.restartable and job.note.was
         return Stage(job.id, phase, math.inf, changed_at=job.end_s or 0) if may_be_rerun else None
+    if phase is Phase.RUNNING and job.pinned_slots and 0 < job.signal_window_s < math.inf:
+        return Stage(job.id, phase, (job.start_s or now_s) + job.signal_window_s, on_gpus=True)
     if phase not in (Phase.RAISED, Phase.PINNED, Phase.PAUSED, Phase.REQUEUED):
         return None
     is_free_to_start = not job.is_held and (phase is Phase.REQUEUED or job.begin_s <= now_s)

@@ -179,7 +179,7 @@ class Translator:
             shares=shares,
             restartable=job.restartable and self._consents_to_restarts(job),
             may_requeue=job.restartable,
-            checkpoints_on_request=_answers_signal(job),
+            checkpoints_on_request=job.signal_window_s > 0,
             tunable=not why_not_tunable(job, self._settings),
             gpu_limits=limits.pools,
             sweep=None if job.array_id is None else str(job.array_id),
@@ -255,11 +255,6 @@ def why_not_tunable(job: QueuedJob, settings: Settings) -> str:
     if job.note.step is Step.RELEASED:
         return "an admin has released it"
     return ""
-
-
-def _answers_signal(job: QueuedJob) -> bool:
-    mark, note = job.marker, job.note
-    return bool(mark and mark.checkpoint_signal) and not (note.ignores_signal or note.dies_of_signal)
 
 
 def _broken_marker(job: QueuedJob) -> Reason | None:

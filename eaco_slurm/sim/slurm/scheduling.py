@@ -44,7 +44,8 @@ class Pass:
         if job.submission.gpus >= self._too_large.get(outlasts, math.inf):
             return ()
         gpus = self._whole_gpus(job, barred)
-        is_ordinary = not (job.fields["ReqNodeList"] or self._setup.reservations) and job.submission.cpus == 1
+        names_nodes = job.fields["ReqNodeList"] or job.fields["ExcNodeList"]
+        is_ordinary = not (names_nodes or self._setup.reservations) and job.submission.cpus == 1
         if not gpus and is_ordinary and job.submission.nodes == 1:
             self._too_large[outlasts] = job.submission.gpus
         return gpus
@@ -89,7 +90,9 @@ class Pass:
 
     def _allowed(self, job: SimJob) -> list[SimNode]:
         required = hosts(job.fields["ReqNodeList"])
-        return [self._nodes[name] for name in required] if required else list(self._nodes.values())
+        nodes = [self._nodes[name] for name in required] if required else list(self._nodes.values())
+        excluded = hosts(job.fields["ExcNodeList"])
+        return [node for node in nodes if node.name not in excluded] if excluded else nodes
 
     def _needs(self, job: SimJob) -> list[int]:
         """Its GPUs on each node. Those that do not split evenly fill whole nodes first."""
