@@ -28,7 +28,9 @@ class Limiter:
         self._tracker, self._expiry_s = tracker, clock_rules.cap_expiry_s
         self._settle_s = max(rules.reading_s / 2, LEAST_SETTLE_S)  # until an order is surely in force
         self._cap_w: float | None = None
-        self._planned_at = -math.inf
+        self._planned_at = -math.inf  # the last plan that could raise limits
+        self._settled_w: Mapping[Gpu, float] = {}  # its limits, which later plans have only lowered
+        self._no_limits = 0  # the GPUs that could not be limited in the last snapshot
         self._paces: dict[TrackedJob, float] = {}  # of the jobs with news of a limit
         self._told: set[str] = set()
 
@@ -56,19 +58,25 @@ class Limiter:
         if snapshot.cap_w is None:
             if self._cap_w is not None:
                 self._cap_w, self.limits_w, self.shortfall_w, self.spare_w = None, {}, 0.0, math.inf
+                self._planned_at, self._settled_w = -math.inf, {}
             return
-        if snapshot.cap_w == self._cap_w and snapshot.now_s < self._planned_at + self._settle_s:
+        # A GPU whose agent has just been heard, as after the daemon's start, must not lose its limit until the next plan.
+        no_limits = sum(len(node.no_limits) for node in snapshot.nodes)
+        is_due = snapshot.now_s >= self._planned_at + self._settle_s
+        if not is_due and (snapshot.cap_w, no_limits) == (self._cap_w, self._no_limits):
             return
-        self._cap_w, self._planned_at = snapshot.cap_w, snapshot.now_s
+        self._cap_w, self._no_limits = snapshot.cap_w, no_limits
         groups, fixed_w = self._groups(snapshot)
         claims = [claim_of(jobs, len(gpus), power, idle_w) for (jobs, power, idle_w), gpus in groups.items()]
         cap_w = snapshot.cap_w - fixed_w
         self.spare_w = cap_w - sum(claim.gpus * claim.at(0.0) for claim in claims)
         self.shortfall_w = max(sum(claim.gpus * claim.lowest_w for claim in claims) - cap_w, 0.0)
         shares = list(zip(groups.values(), claims, share_out(cap_w, claims), strict=True))
-        limits_w = self._approach(shares, cap_w) | self._for_sleepers(snapshot)
+        limits_w = self._approach(shares, cap_w, may_raise=is_due) | self._for_absent(snapshot)
         if limits_w != self.limits_w:
             self.limits_w = limits_w
+        if is_due:
+            self._planned_at, self._settled_w = snapshot.now_s, limits_w
 
     def actions(self, snapshot: Snapshot, busy: Container[str]) -> Iterator[Action]:
         paces, self._paces = self._paces, {}
@@ -115,12 +123,14 @@ class Limiter:
                     fixed_w += node.gpu_idle_w
         return groups, fixed_w
 
-    def _approach(self, shares: list[tuple[list[Gpu], Claim, float]], cap_w: float) -> dict[Gpu, float]:
+    def _approach(
+        self, shares: list[tuple[list[Gpu], Claim, float]], cap_w: float, may_raise: bool
+    ) -> dict[Gpu, float]:
         """Lower at once, and raise only by what earlier orders have left free: each node obeys at its own moment."""
         steps = [
             (gpu, claim, self.limits_w.get(gpu, claim.own_w), goal_w) for gpus, claim, goal_w in shares for gpu in gpus
         ]
-        free_w = cap_w - sum(present_w for _, _, present_w, _ in steps)
+        free_w = cap_w - sum(self._settled_w.get(gpu, claim.own_w) for gpu, claim, _, _ in steps) if may_raise else 0.0
         raises_w = sum(max(goal_w - present_w, 0.0) for _, _, present_w, goal_w in steps)
         share = min(max(free_w, 0.0) / raises_w, 1.0) if raises_w else 1.0
         limits_w = {}
@@ -130,11 +140,13 @@ class Limiter:
                 limits_w[gpu] = max(float(math.floor(limit_w)), claim.lowest_w)
         return limits_w
 
-    def _for_sleepers(self, snapshot: Snapshot) -> dict[Gpu, float]:
-        """A node that wakes gets the lowest limits with its first reply."""
-        return {
-            Gpu(node.name, slot): node.power.lowest_w
-            for node in snapshot.nodes
-            if node.power and not node.awake and self._tracker.occupancy.is_empty(node.name)
-            for slot in range(node.gpu_count)
-        }
+    def _for_absent(self, snapshot: Snapshot) -> dict[Gpu, float]:
+        """What a node that sleeps or is silent gets with its first reply: the lowest limits, or those that it had."""
+        limits_w = {}
+        for node in snapshot.nodes:
+            if node.power and not node.awake and self._tracker.occupancy.is_empty(node.name):
+                limits_w |= {Gpu(node.name, slot): node.power.lowest_w for slot in range(node.gpu_count)}
+            else:
+                gpus = (Gpu(node.name, slot) for slot in node.no_limits)
+                limits_w |= {gpu: self.limits_w[gpu] for gpu in gpus if gpu in self.limits_w}
+        return limits_w

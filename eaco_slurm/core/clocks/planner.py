@@ -110,13 +110,15 @@ class Planner:
         ledger, budget = tracked.ledger, tracked.job.max_slowdown - 1
         may_share = tracked.job.shares and (tracked.util_pct or 100.0) < rules.max_util_pct
         share = LIGHT_SHARE if may_share else 1.0
-        ceiling = 1 + budget * rules.overdraft
+        company = max(tracked.slowdown.plus(1), 1.0)
+        # Company that costs more than its budget was admitted on its banked slack, which must last.
+        ceiling = 1 + budget * rules.overdraft if company <= 1 + budget * share else 1.0
         return Candidate(
             meter.curve(),
             ledger.free_mhz or clocks.highest_mhz,
             meter.solo_w * len(tracked.gpus),
             meter.is_timed and not tracked.neighbours,
-            max(tracked.slowdown.plus(1), 1.0),
+            company,
             1 + budget * share,
             min(ceiling, self._queue_slowdown) if gives_way else ceiling,
             ledger.slack_s - _reserve_s(tracked),

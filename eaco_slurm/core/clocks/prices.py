@@ -12,14 +12,18 @@ LEAST_ALPHA = 0.001  # keeps the price of time finite
 
 
 def other_w(jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, nodes_sleep: bool) -> float:
-    """For jobs that get one clock. It weighs time and nodes as a placement does."""
+    """For jobs that get one clock. It weighs the nodes as a placement does.
+
+    A job's time is priced by the node and not by the GPU, since its owner waits as long for a small job as for a large.
+    """
     alpha = max(budgets.rules.alpha, LEAST_ALPHA)
     uses = Counter(gpu.node for tracked in jobs for gpu in tracked.gpus)
+    users = Counter(name for tracked in jobs for name in {gpu.node for gpu in tracked.gpus})
     taken = Counter(gpu.node for gpu in dict.fromkeys(gpu for tracked in jobs for gpu in tracked.gpus))
     total_w = 0.0
     for name, gpus in taken.items():
         node = occupancy.nodes[name]
-        total_w += (1 - alpha) / alpha * static_w(node) * uses[name] / node.gpu_count
+        total_w += (1 - alpha) / alpha * static_w(node) * users[name]
         total_w -= node.gpu_idle_w * (uses[name] - gpus)  # which each job on a shared GPU has counted as its own
         if nodes_sleep:
             total_w += GPU_WEIGHT * node.base_w * gpus / node.gpu_count

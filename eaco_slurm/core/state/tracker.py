@@ -141,7 +141,8 @@ class Tracker:
         ledger, job = tracked.ledger, running.job
         moved = bool(tracked.gpus) and set(tracked.gpus) != set(running.gpus)
         later = ledger.start_s is not None and running.start_s > ledger.start_s
-        if moved or (later and ledger.read_s is not None and running.start_s > ledger.read_s):
+        has_run = ledger.evicted or (ledger.read_s is not None and running.start_s > ledger.read_s)
+        if moved or (later and has_run):
             self._leave(tracked, min(now_s, running.start_s))
             ledger.close_try()
         elif later:

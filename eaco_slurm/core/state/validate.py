@@ -60,7 +60,7 @@ def _is_held_down(tracked: TrackedJob) -> bool:
 
 def _phases(snapshot: Snapshot) -> dict[str, Phase]:
     phases = {running.job.id: running.phase for running in snapshot.running}
-    phases |= {stage.job: stage.phase for stage in snapshot.stages}
+    phases |= {stage.job: stage.phase for stage in snapshot.stages if stage.phase is not Phase.RUNNING}
     for waiting in snapshot.waiting:
         phases |= dict.fromkeys((waiting.job.id, *map(waiting.task_id, waiting.tasks)), waiting.phase)
     return phases
