@@ -14,8 +14,6 @@ from eaco_slurm.core.reasons import Code, Reason
 SETTLE_S = 2
 # A job whose pin failed is left to Slurm for so many times `pin_s`, so that no fault keeps it from ever starting.
 LEFT_PINS = 10
-# For a signal to arrive, and for a pause that is under way to end.
-SIGNAL_MARGIN_S = 120
 HOST_IS_SHORT = Reason(Code.HOST_SLACK, "its host's slack is running out")
 GUEST_IS_SHORT = Reason(Code.OWN_SLACK, "its slack is running out")
 TOO_LATE_TO_ASK = Reason(Code.NO_CHECKPOINT, "submitit would now take its signal for a timeout, so it is not moved")
@@ -87,11 +85,6 @@ def with_expiry(action: Action, now_s: float, timing: Timing) -> Action:
     target = action.to if isinstance(action, HandBack) else TRANSITIONS[type(action)].target
     lasts_s = timing.of(target) if target else None
     return action if lasts_s is None else replace(action, until=math.ceil(now_s + lasts_s))
-
-
-def submitit_window_s(limit_s: float) -> float:
-    """For how long after its start submitit takes its signal for a preemption. Later ones spend its retries."""
-    return min(0.8 * limit_s, limit_s - 600) - SIGNAL_MARGIN_S
 
 
 def overdue(stage: Stage, now_s: float) -> HandBack | None:

@@ -10,6 +10,8 @@ from eaco_slurm.core.rules import Rules
 
 # A job that is slow to save may exit only after the wait for its checkpoint has been given up.
 CHECKPOINT_WAITS = 2
+# For a signal to arrive, and for a pause that is under way to end.
+SIGNAL_MARGIN_S = 120
 OWN_LINE = "eaco: this job is "  # how the line starts that EaCO writes into a log between two tries
 
 
@@ -84,6 +86,11 @@ class EndedTry:
 def left_on_signal(ended: EndedTry, signalled_at: float, checkpoint_wait_s: float) -> bool:
     """No exit status tells a job that has saved and left from one that has finished, so both count."""
     return ended.start_s <= signalled_at and ended.end_s - signalled_at <= CHECKPOINT_WAITS * checkpoint_wait_s
+
+
+def submitit_window_s(limit_s: float) -> float:
+    """For how long after its start submitit takes its signal for a preemption. Later ones spend its retries."""
+    return min(0.8 * limit_s, limit_s - 600) - SIGNAL_MARGIN_S
 
 
 def cause_of_death(ended: EndedTry, sign: Sign | None, neighbours: Sequence[Neighbour], rules: Rules) -> Cause | None:

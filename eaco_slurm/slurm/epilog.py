@@ -15,7 +15,6 @@ from eaco_slurm.slurm.formats.note import Note
 from eaco_slurm.slurm.gateway import Slurm
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.read.ending import Ending
-from eaco_slurm.slurm.translate import Translator
 
 _KILLED = 128  # and the signal's number are the status of a script that did not catch it
 
@@ -79,6 +78,8 @@ def _neighbours(slurm: Slurm, job: QueuedJob) -> Iterator[Neighbour]:
 
 def _kept_off_its_nodes(slurm: Slurm, job: QueuedJob, note: Note, settings: Settings) -> Note:
     """Whole GPUs may be free right beside the job that it clashed with. It avoids that node if like ones will do."""
+    from eaco_slurm.slurm.translate import Translator  # not at the top: Slurm waits for the epilog's imports
+
     state, own = slurm.read(hasty=True), job.held_nodes
     if not state.nodes.keys() >= set(own):
         return note

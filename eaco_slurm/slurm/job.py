@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from eaco_slurm.api import marker
 from eaco_slurm.api.marker import Marker
-from eaco_slurm.core.lifecycle import submitit_window_s
-from eaco_slurm.core.rerun import Cause, Rerun
+from eaco_slurm.core.rerun import Cause, Rerun, submitit_window_s
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm.formats import gres
 from eaco_slurm.slurm.formats.hostlists import hosts

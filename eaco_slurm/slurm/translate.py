@@ -179,6 +179,7 @@ class Translator:
             shares=shares,
             restartable=job.restartable and self._consents_to_restarts(job),
             may_requeue=job.restartable,
+            once=bool(mark and mark.once) and not self._consents_to_restarts(job),
             checkpoints_on_request=job.signal_window_s > 0,
             tunable=not why_not_tunable(job, self._settings),
             gpu_limits=limits.pools,
