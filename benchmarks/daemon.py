@@ -13,9 +13,9 @@ import sys
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,29 +40,48 @@ CONTROLS = {"lowest_mhz": 135, "highest_mhz": HIGHEST_MHZ, "step_mhz": 15, "lowe
 MEMORY_TARGET_MIB = 1024
 
 
-def slurm_output(nodes: int, start_s: int, *command: str) -> bytes:
-    if command[0] == "scontrol":
-        shown = {"config": "SLURM_VERSION = 24.11.5", "partition": f"PartitionName=gpu Nodes=n[1-{nodes}] State=UP"}
-        return shown.get(command[-1], "").encode()
-    layout = command[-1].removeprefix("--Format=")
-    separator = re.findall(r"\|\w+\|", layout)[0]
-    return _table(command[0], nodes, start_s, layout.replace(separator, "")).replace(b"\0", separator.encode())
+class Commands:
+    """Slurm's commands. It keeps the time limits and the notes that the daemon writes."""
 
+    def __init__(self, nodes: int, start_s: int) -> None:
+        gres = ",".join(f"{name}:v100_{slot}:{n}" for name, n in (("gpu", 1), ("shard", 4)) for slot in range(GPUS))
+        node = {"StateComplete": "mixed", "Gres": gres, "CPUsState": "32/32/0/64", "Memory": "512000"}
+        jobs = (_job(number, slot, start_s) for number in range(1, nodes + 1) for slot in range(GPUS))
+        self._jobs = {job["JobID"]: job for job in jobs}
+        self._nodes = [node | {"NodeList": f"n{number}", "AllocMem": "8000"} for number in range(1, nodes + 1)]
+        self._lines: dict[tuple[str, str], dict[int, bytes]] = defaultdict(dict)  # by command and layout, then by row
 
-@cache
-def _table(command: str, nodes: int, start_s: int, layout: str) -> bytes:
-    gres = ",".join(f"{name}:v100_{slot}:{n}" for name, n in (("gpu", 1), ("shard", 4)) for slot in range(GPUS))
-    node = {"StateComplete": "mixed", "Gres": gres, "CPUsState": "32/32/0/64", "Memory": "512000", "AllocMem": "8000"}
-    rows = [node | {"NodeList": f"n{number}"} for number in range(1, nodes + 1)]
-    if command == "squeue":
-        rows = [_job(number, slot, start_s) for number in range(1, nodes + 1) for slot in range(GPUS)]
-    fields = [field.removesuffix(":0") for field in layout.split(",")]
-    return "".join("".join(f"{row.get(field, 'N/A')}\0" for field in fields) + "\n" for row in rows).encode()
+    def run(self, *command: str) -> bytes:
+        if command[:2] == ("scontrol", "update"):
+            self._update(dict(word.split("=", 1) for word in command[2:]))
+            return b""
+        if command[0] == "scontrol":
+            partition = f"PartitionName=gpu Nodes=n[1-{len(self._nodes)}] State=UP"
+            return {"config": "SLURM_VERSION = 24.11.5", "partition": partition}.get(command[-1], "").encode()
+        rows = list(self._jobs.values()) if command[0] == "squeue" else self._nodes
+        if named := [word.removeprefix("--jobs=") for word in command if word.startswith("--jobs=")]:
+            rows = [self._jobs[job] for job in named[0].split(",")]
+        layout = command[-1].removeprefix("--Format=")
+        separator = re.findall(r"\|\w+\|", layout)[0]
+        layout = layout.replace(separator, "")
+        lines, fields = self._lines[command[0], layout], [field.removesuffix(":0") for field in layout.split(",")]
+        for row in (row for row in rows if id(row) not in lines):
+            lines[id(row)] = ("".join(f"{row.get(field, 'N/A')}\0" for field in fields) + "\n").encode()
+        return b"".join([lines[id(row)] for row in rows]).replace(b"\0", separator.encode())
+
+    def _update(self, fields: dict[str, str]) -> None:
+        job = self._jobs[fields["JobId"]]
+        job["admin_comment"] = fields["AdminComment"]
+        if "TimeLimit" in fields:
+            job["TimeLimit"] = "{}:{:02}:00".format(*divmod(int(fields["TimeLimit"]), 60))
+        for lines in self._lines.values():
+            lines.pop(id(job), None)
 
 
 def _job(node: int, slot: int, start_s: int) -> dict[str, str]:
     raw_id = node * GPUS + slot
     note = f"eaco-note:step=pin&until_s={start_s}&placed_ms={start_s}000&was.TresPerNode=gres/gpu:1&was.ReqNodeList="
+    note += "&own_limit_min=1440&stretched_min=1620"  # as most have, once the daemon has run for a while
     return {
         **dict.fromkeys(["PriorityLong", "Requeue", "BatchFlag", "NumNodes"], "1"),
         **dict.fromkeys(["SubmitTime", "EligibleTime", "StartTime"], str(start_s)),
@@ -73,7 +92,7 @@ def _job(node: int, slot: int, start_s: int) -> dict[str, str]:
         "Nice": "0",
         "Name": f"train-{raw_id}",
         "State": "RUNNING",
-        "TimeLimit": "1-00:00:00",
+        "TimeLimit": "1-03:00:00",
         "RestartCnt": "0",
         "admin_comment": f"eaco-job:exact={raw_id:032x}&workload={raw_id % 999:032x} {note}",
         "NodeList": f"n{node}",
@@ -84,8 +103,7 @@ def _job(node: int, slot: int, start_s: int) -> dict[str, str]:
 
 def run_daemon(settings: Settings, nodes: int) -> None:
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    start_s = int(time.time()) - 600
-    commands.run = lambda *command: slurm_output(nodes, start_s, *command)
+    commands.run = Commands(nodes, start_s=int(time.time()) - 600).run
     serve(settings, observe=False)
 
 

@@ -157,6 +157,9 @@ class Cycle:
         self._signatures.update(state)
         with self.policy_lock:
             self.ledgers.digest(samples)
+            for job, rerun in self.records.take_reruns():
+                self.policy.died(job.id, rerun.why)
+                self._decisions.record_rerun(job, rerun.reason)
             self.ledgers.close(ended)
         self.meter.forget_hours(state.now_s - horizon_s(self.settings))
         self._decisions.keep_only({job.raw_id for job in state.jobs})

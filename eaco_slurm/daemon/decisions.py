@@ -42,6 +42,7 @@ class DecisionLog:
     def __init__(self, journal: Journal, clock: Callable[[], float]) -> None:
         self._journal, self._clock = journal, clock
         self._failures: dict[int, Reason] = {}  # the last of each job, by raw id
+        self._reruns: set[int] = set()  # the raw ids of the jobs that the daemon itself has rerun
         self._last_s = 0.0
 
     def add(self, done: Done) -> None:
@@ -53,12 +54,19 @@ class DecisionLog:
                 self.record(job, "fail", reason)
             return
         self._failures.pop(job.raw_id, None)
+        if isinstance(action, actions.Restart) and action.reason.code is Code.OUT_OF_MEMORY:
+            self._reruns.add(job.raw_id)
         if isinstance(action, actions.AskForCheckpoint):
             self.record(job, name, Reason(action.reason.code, f"it is asked for a checkpoint: {action.reason}"))
         elif isinstance(action, actions.HandBack) and job.is_running:
             self.record(job, "resume", action.reason)
         elif name and action.reason.code is not Code.RESTARTED:  # the restart itself is on record
             self.record(job, name, action.reason, **grounds(action))
+
+    def record_rerun(self, job: QueuedJob, reason: Reason) -> None:
+        """Most are an epilog's doing, and show only in the job's note."""
+        if job.raw_id not in self._reruns:
+            self.record(job, "restart", reason)
 
     def record(self, job: QueuedJob, name: str, reason: Reason, **detail: object) -> None:
         # An array's record is filed under the array, since its tasks keep leaving it.
@@ -71,6 +79,7 @@ class DecisionLog:
 
     def keep_only(self, raw_ids: Container[int]) -> None:
         self._failures = {raw_id: reason for raw_id, reason in self._failures.items() if raw_id in raw_ids}
+        self._reruns = {raw_id for raw_id in self._reruns if raw_id in raw_ids}
 
 
 def grounds(action: Action) -> dict[str, object]:

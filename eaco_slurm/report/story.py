@@ -33,10 +33,6 @@ _SPEED_SOURCES = {
     "log": "Its speed was read from its log.",
     "gpu time": "It showed no speed, so its share of the GPU's time stood in for that.",
 }
-_DEATHS = {
-    "out_of_memory": "ran out of GPU memory in company",
-    "clash": "clashed with another job on its node",
-}
 _UNDOING = {"unpin": "placement taken back", "pause": "paused", "restart": "restarted"}
 
 
@@ -144,7 +140,7 @@ def _observed(record: Fields) -> Iterator[str]:
 
 def _lost_try(record: Fields) -> Iterator[str]:
     if record.get("rerun_code"):
-        death = _DEATHS.get(record["rerun_code"], "failed in its trial as a guest")
+        death = "ran out of GPU memory in company" if record["rerun_code"] == "out_of_memory" else "failed in company"
         after = "" if record["rerun_lost_s"] is None else f" after {duration(record['rerun_lost_s'])}"
         yield f"A try {death}{after}, and was lost. The job was requeued to run on whole GPUs."
     elif record.get("out_of_memory_s"):

@@ -26,7 +26,7 @@ def make_rig(tmp_path, empty_history):
     """Makes a cluster with a running daemon. `nodes` are their specs, or the number of GPUs of each."""
     numbers = count()
 
-    def make(*nodes, known=(), rules=None, clocks=None, observe=False, updates_per_s=20, old_agents=True, **setup):
+    def make(*nodes, known=(), rules=None, clocks=None, observe=False, updates_per_s=20, old_agents=False, **setup):
         specs = (NodeSpec(f"n{at}", one) if isinstance(one, int) else one for at, one in enumerate(nodes, 1))
         daemon = Daemon(poll_s=POLL_S, updates_per_s=updates_per_s)
         settings = Settings(daemon, policy=Rules(**rules or {}), clocks=ClockRules(**clocks or {}))

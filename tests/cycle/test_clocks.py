@@ -19,7 +19,7 @@ def make_stock(make_rig):
 
     def make(nodes=1, enabled=True, **options):
         specs = (NodeSpec(f"n{number}", 2, shards=0) for number in range(1, nodes + 1))
-        return make_rig(*specs, clocks={"enabled": enabled}, rules={"alpha": 1}, old_agents=False, **options)
+        return make_rig(*specs, clocks={"enabled": enabled}, rules={"alpha": 1}, **options)
 
     return make
 

@@ -11,8 +11,8 @@ from tests.cycle.rig import POLL_S
 TURNCOAT = Program("turncoat", harm=3, turns_at_s=250)
 
 
-def pair(make_rig, nodes=1, old_agents=False):
-    rig = make_rig(*[2] * nodes, known=[TURNCOAT], old_agents=old_agents)
+def pair(make_rig, nodes=1, **setup):
+    rig = make_rig(*[2] * nodes, known=[TURNCOAT], **setup)
     host = rig.start(LIGHT, 1200, limit_min=60, gpus=nodes, nodes=nodes)
     guest = rig.start(TURNCOAT, 1200, limit_min=60, gpus=nodes, nodes=nodes)
     rig.run(100)

@@ -70,7 +70,7 @@ def test_status_shows_what_is_set_and_what_is_left_alone(tuning):
     ("fields", "words"),
     [
         ({"rerun_code": "out_of_memory", "rerun_lost_s": 70}, "ran out of GPU memory in company after 0:01:10"),
-        ({"rerun_code": "clash"}, "clashed with another job on its node, and was lost"),
+        ({"rerun_code": "clash"}, "failed in company, and was lost"),
         ({"out_of_memory_s": START_S + 60}, "at 2026-03-02 10:01, and was not rerun"),
         ({"state": "FAILED"}, "FAILED"),
     ],

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 
+from eaco_slurm.core.rerun import Rerun
 from eaco_slurm.daemon.ingest.lookups import Lookups
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.queries import Recent
@@ -32,6 +33,7 @@ class JobRecords:
         self._company_s: float | None = None
         self._lookups = lookups
         self._untunable: set[str] = set()
+        self._reruns: list[tuple[QueuedJob, Rerun]] = []
         self._strangers: dict[int, float] = {}  # raw ids that accounting has been asked about in vain, and when
 
     def update(self, state: SlurmState) -> list[JobRow]:
@@ -51,6 +53,11 @@ class JobRecords:
         ended += self._close_forgotten(gone, state)
         self._drop(oldest_s, listed)
         return ended
+
+    def take_reruns(self) -> list[tuple[QueuedJob, Rerun]]:
+        """The jobs that have lost a try to their company, each once."""
+        reruns, self._reruns = self._reruns, []
+        return reruns
 
     def row_of(self, job: QueuedJob) -> JobRow | None:
         """A requeue changes the time of submission; else another time means that Slurm has reused the id."""
@@ -131,6 +138,8 @@ class JobRecords:
             return False
         if row.max_slowdown is None and job.marker:
             _mark(row, job, self._settings)
+        if row.rerun_code is None and (rerun := job.rerun):
+            self._note_rerun(row, job, rerun)
         before = row.state, row.restarts, row.try_start_s
         if job.is_running or (job.has_ended and job.nodelist):
             row.try_start_s, row.try_end_s = job.start_s or now_s, None
@@ -145,6 +154,15 @@ class JobRecords:
         elif before != (row.state, row.restarts, row.try_start_s):
             self._journal.add(row)
         return job.has_ended
+
+    def _note_rerun(self, row: JobRow, job: QueuedJob, rerun: Rerun) -> None:
+        row.rerun_code = rerun.why.value
+        if rerun.started_s:  # the lost try may have come and gone between two looks at Slurm
+            row.rerun_lost_s = max(rerun.ended_s - rerun.started_s, 0)
+            row.start_s = min(row.start_s, rerun.started_s)
+            row.submit_s = min(row.submit_s, job.note.queued_s or row.start_s, row.start_s)
+        self._journal.add(row)
+        self._reruns.append((job, rerun))
 
     def _close(self, row: JobRow, end_state: str, end_s: float) -> None:
         row.state, row.end_s, row.try_end_s = end_state, end_s, row.try_end_s or end_s

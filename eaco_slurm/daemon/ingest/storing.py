@@ -76,8 +76,10 @@ class Ledgers:
     def close(self, rows: Iterable[JobRow]) -> None:
         """Let the policy learn from jobs that have ended."""
         for row in rows:
-            self._copy(row)
-            run = self._policy.finish(row.job, row.end_s or row.try_start_s, row.state == "COMPLETED")
+            self._copy(row, row.end_s or row.try_start_s)
+            ledger = self._policy.ledger(row.job)
+            is_timed = row.state == "COMPLETED" and not (ledger and _last_try_is_unseen(row, ledger))
+            run = self._policy.finish(row.job, row.end_s or row.try_start_s, completed=is_timed)
             if run is not None:
                 self._journal.add(lesson_row(f"{row.key}:{row.restarts}", row.end_s or row.try_start_s, run))
             row.ledger = None
@@ -86,7 +88,7 @@ class Ledgers:
     def store(self, now_s: float) -> None:
         for row in self._records.rows.values():
             if row.end_s is None:
-                self._copy(row)
+                self._copy(row, now_s)
         for number, outcome in enumerate(self._policy.take_outcomes()):
             self._journal.add(lesson_row(f"{now_s}:{number}", now_s, outcome))
 
@@ -101,14 +103,17 @@ class Ledgers:
             row.out_of_memory_s = row.out_of_memory_s or out_of_memory_s
             self._journal.add(row)
 
-    def _copy(self, row: JobRow) -> None:
+    def _copy(self, row: JobRow, now_s: float) -> None:
         if ledger := self._policy.ledger(row.job):
-            if row.end_s and row.restarts and row.try_start_s > (ledger.settled_s or 0):
+            if row.end_s and _last_try_is_unseen(row, ledger):
                 ledger = ledger.after_unseen_try(row.try_start_s, row.end_s)
             row.ledger = msgspec.json.encode(ledger).decode()
             row.earned_s = ledger.earned_s
             row.slowdown, row.predicted_slowdown = ledger.slowdown, ledger.predicted_slowdown
             self._copy_clocks(row, ledger)
+            self._journal.add(row)
+        if row.rerun_code:
+            row.slowdown = _slowdown_with_lost_try(row, ledger, now_s)
             self._journal.add(row)
 
     def _copy_clocks(self, row: JobRow, ledger: Ledger) -> None:
@@ -117,6 +122,20 @@ class Ledgers:
         row.free_mhz, row.locked_mhz = ledger.free_mhz, ledger.locked_mhz or row.locked_mhz
         row.locked_s, row.clock_lost_s, row.clock_saved_j = ledger.locked_s, ledger.clock_lost_s, ledger.clock_saved_j
         row.capped_s, row.cap_lost_s = ledger.capped_s, ledger.cap_lost_s
+
+
+def _last_try_is_unseen(row: JobRow, ledger: Ledger) -> bool:
+    """Whether it began after the last snapshot that showed the job at work."""
+    return row.restarts > 0 and (ledger.start_s is None or row.try_start_s > (ledger.settled_s or 0))
+
+
+def _slowdown_with_lost_try(row: JobRow, ledger: Ledger | None, now_s: float) -> float:
+    """From the job's first start, since its ledger may have missed either try."""
+    work_s = now_s - row.try_start_s if row.end_s or row.try_end_s is None else 0.0  # none while it waits again
+    if ledger:
+        counted_s = ledger.progress_s + max(now_s - (ledger.settled_s or now_s), 0)
+        work_s = min(work_s + ledger.saved_s, counted_s)
+    return max((now_s - row.start_s - row.cap_lost_s) / max(work_s, 1), 1)
 
 
 def _jobs_in(sample: Sample) -> set[int]:
