@@ -80,7 +80,7 @@ class EndedTry:
 
     start_s: float
     end_s: float
-    failed: bool  # by the exit status of its script or of any step
+    failed: bool  # by the exit status of its script
 
 
 def left_on_signal(ended: EndedTry, signalled_at: float, checkpoint_wait_s: float) -> bool:

@@ -31,7 +31,7 @@ def after_try(slurm: Slurm, job: QueuedJob, ending: Ending, logs: Logs, settings
         logs.append(rerun.restart_line(job.note.why))
     if not (ending.by_itself and job.note.was and job.restartable and job.start_s):
         return False
-    ended = EndedTry(job.start_s, job.end_s or now_s, failed=ending.status != 0 or ending.step_failed)
+    ended = EndedTry(job.start_s, job.end_s or now_s, failed=ending.status != 0)
     until_s = math.ceil(now_s + settings.daemon.pin_s)
     if cause := _cause_of_death(slurm, job, ended, logs, settings):
         note = apply.rerun_note(job, cause)
@@ -55,7 +55,7 @@ def _was_killed(ending: Ending) -> bool:
 
 def _cause_of_death(slurm: Slurm, job: QueuedJob, ended: EndedTry, logs: Logs, settings: Settings) -> Cause | None:
     # The other ranks of a job that has failed can keep their GPUs busy for long, so that is no sign of life.
-    sign = sign_in(logs.ends(int(ended.start_s), whole=ended.failed))
+    sign = sign_in(logs.ends(int(ended.start_s), whole=ended.failed), ended.failed)
     if sign is None and not ended.failed:
         return None  # which spares most jobs a look at the whole queue
     return rerun.cause_of_death(ended, sign, list(_neighbours(slurm, job)), settings.policy)

@@ -42,5 +42,10 @@ def test_what_a_log_ends_with(log, sign):
     assert sign_in([log]) is sign
 
 
+def test_the_death_of_one_task_counts_if_the_script_has_failed():
+    log = PORT + "srun: error: node2: task 0: Exited with exit code 1\n" + STEPS
+    assert (sign_in([log], failed=True), sign_in([log], failed=False)) == (Sign.PORT, None)
+
+
 def test_the_most_telling_of_several_logs_counts():
     assert sign_in([STEPS, TRACEBACK, MEMORY]) is Sign.MEMORY

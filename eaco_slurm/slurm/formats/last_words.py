@@ -24,7 +24,8 @@ _SIGNS = {
         r"|line \d+: +\d+ (?:Killed|Aborted|Segmentation fault|Bus error)|^(?:Killed|Aborted|Segmentation fault)\b"
     ),
 }
-_BETWEEN_TRIES = re.compile(rf"{OWN_LINE}|\*\*\* JOB \S+ ON \S+ CANCELLED AT ")
+_BETWEEN_TRIES = re.compile(rf"{OWN_LINE}.*|\*\*\* JOB \S+ ON \S+ CANCELLED AT ")
+_TASK_DIED = re.compile(r"srun: error: .*task")
 _HANDLED = re.compile(r"(?i)\bwarn(?:ing)?\b|Warning:|\b(?:retrying|skipping|trying again|falling back)\b")
 _TRAINING = re.compile(r"(?i)it/s|s/it|s/step|(?<![a-z])(?:step|iter|iteration|epoch|batch|loss)(?![a-z])\W{0,4}\d")
 _AFTERMATH = re.compile(r"(?i)^wandb:|^\s*File \"|(?<![a-z])(?:eval|val|test|predict|upload|download|sav|sync)")
@@ -32,20 +33,21 @@ _NUMBER = re.compile(r"\d+")
 _WORD = re.compile(r"[A-Za-z]+")
 
 
-def sign_in(logs: Iterable[str]) -> Sign | None:
-    """The most telling error at the end of any of a job's logs."""
-    found = {sign for log in logs for sign in _last_signs(log)}
-    return next((sign for sign in Sign if sign in found), None)
+def sign_in(logs: Iterable[str], failed: bool = False) -> Sign | None:
+    """The most telling error at the end of any of a job's logs. `failed` is by the exit status of its script."""
+    tries = [_BETWEEN_TRIES.split(log)[-1] for log in logs]
+    if failed:  # srun lets the other tasks train on when one has died
+        tries += [log[: found.start()] for log in tries if (found := _TASK_DIED.search(log))]
+    found_signs = {sign for log in tries for sign in _last_signs(log)}
+    return next((sign for sign in Sign if sign in found_signs), None)
 
 
 def _last_signs(log: str) -> set[Sign]:
-    """The errors of the latest try after which the job did not train on."""
+    """The errors after which the job did not train on."""
     found: set[Sign] = set()
     counters: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
     for whole_line in reversed(log.splitlines()):
         line = whole_line[:MAX_LINE]
-        if _BETWEEN_TRIES.search(line):
-            break
         if signs := {sign for sign, pattern in _SIGNS.items() if pattern.search(line)}:
             if not _HANDLED.search(line):
                 found |= signs

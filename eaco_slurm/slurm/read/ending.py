@@ -15,7 +15,6 @@ class Ending:
     by_itself: bool  # and not by a cancel, a time limit, preemption, a failed node or a requeue
     requeued: bool
     status: int  # of its script, as a shell gives it: 128 and more for a signal
-    step_failed: bool = False
     batch_host: str = ""
     logs: tuple[str, ...] = ()  # its output, and then its errors if those go elsewhere
 
@@ -29,7 +28,6 @@ def read(raw_id: int) -> Ending:
             by_itself=not _BY_ITSELF.isdisjoint(job["job_state"]),
             requeued="PENDING" in job["job_state"],
             status=_status(job["exit_code"]),
-            step_failed=_status(job["derived_exit_code"]) != 0,
             batch_host=job["batch_host"],
             logs=_logs(job),
         )
