@@ -193,3 +193,15 @@ def test_submitit_is_not_asked_once_it_would_count_a_timeout(make_rig, limit_min
 
     assert last_s <= rig.now - job.start_at <= last_s + 10
     assert len(rig.did(Stay, job)) == bool(last_s)
+
+
+def test_a_limit_that_was_stretched_on_whole_gpus_is_taken_back_after_a_requeue(make_rig):
+    rig = make_rig(1)
+    job = rig.start(HEAVY, **HOUR, plain=True)
+    apply.stretch(rig.slurm, rig.slurm.jobs([job.id])[0], 70)
+    assert (job.limit_min, rig.slurm.jobs([job.id])[0].own_limit_min) == (70, 60)
+
+    rig.controller.requeue(job)
+    rig.run(5)
+
+    assert job.limit_min == 60

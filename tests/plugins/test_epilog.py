@@ -1,0 +1,30 @@
+"""The node's epilog never fails, and looks at the logs of pinned jobs alone."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+EPILOG = Path(__file__).parents[2] / "wrappers/eaco-epilog"
+PINNED = "eaco-job:exact=1&workload=1 eaco-note:step=pin&was.TresPerNode=gres/gpu:1"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "comment", "hooks"),
+    [
+        ("", PINNED, []),
+        ("0", "(null)", ["hook job-ended 0"]),
+        ("0", "eaco-job:exact=1&workload=1", ["hook job-ended 0"]),
+        ("0", PINNED, ["hook job-ended 0", "hook try-ended 0"]),
+        ("0", "eaco-note:step=restart&why=trial", ["hook job-ended 0", "hook try-ended 0"]),
+    ],
+)
+def test_which_hooks_run_and_that_their_failure_is_not_the_epilogs(tmp_path, gpus, comment, hooks):
+    for name, line in (("squeue", f"echo '{comment}'"), ("eaco", f'echo "$*" >> {tmp_path}/ran')):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\nexit 1\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "ran").touch()
+
+    done = subprocess.run([EPILOG], env={"PATH": str(tmp_path), "SLURM_JOB_ID": "0", "SLURM_JOB_GPUS": gpus})
+
+    assert (done.returncode, sorted((tmp_path / "ran").read_text().splitlines())) == (0, hooks)
