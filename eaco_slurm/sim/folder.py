@@ -132,6 +132,7 @@ def _read_sets(path: Path, known: Mapping[str, str]) -> dict[tuple[str, ...], Me
 
 def _read_curves(path: Path, cluster: Cluster, known: Mapping[str, str]) -> dict[str, tuple[AtClock, ...]]:
     rows: dict[str, dict[float, AtClock]] = {}
+    highest: dict[str, Row] = {}
     for row in read_table(path, ("workload", "clock_mhz", "speed", "gpu_power_w")):
         if cluster.max_clock_mhz is None:
             raise row.error(f"a curve needs {', '.join(CLOCK_KEYS)} in cluster.toml")
@@ -139,6 +140,13 @@ def _read_curves(path: Path, cluster: Cluster, known: Mapping[str, str]) -> dict
         if clock_mhz in rows.setdefault(name, {}):
             raise row.error(f"{name} is listed twice at {clock_mhz:g} MHz")
         rows[name][clock_mhz] = AtClock(clock_mhz, row.number("speed", 0.001, 2), row.number("gpu_power_w"))
+        if clock_mhz == max(rows[name]):
+            highest[name] = row
+    for name, row in highest.items():
+        if len(rows[name]) < 2:
+            raise row.error(f"{name} has only one row, and a curve needs two")
+        if not math.isclose(row.number("speed"), 1, rel_tol=0.02):
+            raise row.error(f"the highest row of {name} is its free clock, so its speed must be 1")
     return {name: tuple(sorted(curve.values())) for name, curve in rows.items()}
 
 

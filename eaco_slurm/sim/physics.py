@@ -70,7 +70,7 @@ class Physics:
     def _at_clock(self, name: str, clock_mhz: float) -> tuple[float, float]:
         """The workload's speed and watts alone, on the line through the two nearest rows of its curve."""
         curve = self._scenario.curves.get(name, ())
-        if len(curve) < 2 or clock_mhz >= curve[-1].clock_mhz:
+        if not curve or clock_mhz >= curve[-1].clock_mhz:
             return 1.0, self._scenario.workloads[name].gpu_power_w
         upper = max(bisect_left(curve, (clock_mhz,)), 1)
         low, high = curve[upper - 1], curve[upper]

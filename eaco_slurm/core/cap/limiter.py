@@ -60,7 +60,7 @@ class Limiter:
                 self._cap_w, self.limits_w, self.shortfall_w, self.spare_w = None, {}, 0.0, math.inf
                 self._planned_at, self._settled_w = -math.inf, {}
             return
-        # A GPU whose agent has just been heard, as after the daemon's start, must not lose its limit until the next plan.
+        # A GPU whose agent has just been heard, as after the daemon's start, must get its limit at once.
         no_limits = sum(len(node.no_limits) for node in snapshot.nodes)
         is_due = snapshot.now_s >= self._planned_at + self._settle_s
         if not is_due and (snapshot.cap_w, no_limits) == (self._cap_w, self._no_limits):

@@ -95,7 +95,9 @@ class Meter:
         """The try has ended. Its last round has only the probe before it."""
         ledger = self.tracked.ledger
         if self._locked and ledger.locked_mhz and ledger.read_s is not None and end_s > ledger.read_s:
-            self._add_locked(Look(end_s - ledger.read_s, *self._locked[-1][1:]), self._lock_mhz)
+            last = self._locked[-1]
+            # A longer silence means that its program had left the GPU, which ends a lock.
+            self._add_locked(last._replace(interval_s=min(end_s - ledger.read_s, 2 * last.interval_s)), self._lock_mhz)
         self.start_over()
         ledger.locked_mhz = None
 
@@ -170,7 +172,7 @@ class Meter:
         if look.draw_w and not tracked.had_company and abs(look.draw_w / self._free_w - draw) < JUMP:
             draw = look.draw_w / self._free_w
         tracked.ledger.locked_s += look.interval_s
-        tracked.ledger.clock_saved_j += (1 - draw) * self._free_w * look.interval_s * len(tracked.gpus)
+        tracked.ledger.clock_saved_j += (1 - draw) * self._free_w * look.interval_s * tracked.job.gpus
 
     def _book(self, lost_s: float, saves_nothing: bool = False) -> None:
         """In company the job's own readings charge it for the company and the lock together."""

@@ -1,0 +1,198 @@
+import random
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from eaco_slurm.core.actions import SetClock, Stretch
+from eaco_slurm.core.model import Job, Reservation, Signature, Site, Waiting
+from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.reasons import Code
+from eaco_slurm.core.state.ledger import Ledger
+from tests.clocks.rig import A100, Rig, work
+
+HOUR = 3600
+
+
+def steady(sensitivity=0.5, hours=3, **more):
+    return [(hours * HOUR, work(sensitivity, **more))]
+
+
+def codes(rig):
+    return [action.reason.code for action in rig.actions if isinstance(action, SetClock)]
+
+
+def usual_lock(life):
+    locks = sorted(filter(None, life.locks))
+    return locks[len(locks) // 2]
+
+
+def keeps_budget(life, grace_s=300):
+    return life.end_s - life.running.start_s <= life.running.job.max_slowdown * life.work_s + grace_s
+
+
+def test_a_speed_reading_allows_a_lower_clock_than_the_bound():
+    rig = Rig(alpha=1)
+    timed, blind = rig.start(steady()), rig.start(steady(), slots=(1,), prints_speed=False)
+    rig.run()
+    assert usual_lock(timed) < 1230 < 1410 / 1.12 < usual_lock(blind)
+    assert timed.saved > blind.saved > 0.07
+    assert keeps_budget(timed) and keeps_budget(blind)
+
+
+def test_the_bound_starts_from_the_clock_at_which_the_job_really_runs():
+    rig = Rig(alpha=1)
+    life = rig.start(steady(1.0, free_mhz=1200), prints_speed=False)
+    rig.run()
+    assert 1.06 < life.slowdown < 1.105
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_job_goes_over_budget_whatever_its_phases(seed):
+    draw, phases, done_s = random.Random(seed), [], 0.0
+    while done_s < 3 * HOUR:
+        done_s += draw.expovariate(1 / draw.choice([60, 900, 3600]))
+        shape = draw.choice([0, 0.3, 1]), draw.uniform(200, 400), draw.choice([1230, 1410])
+        phases.append((done_s, work(*shape, steps_per_s=draw.uniform(3, 8))))
+    rig = Rig(seed=seed, alpha=1)
+    life = rig.start(phases, prints_speed=seed % 4 > 0, max_slowdown=draw.choice([1.03, 1.1, 1.3]))
+    rig.run()
+    assert any(life.locks)
+    assert keeps_budget(life)
+
+
+def test_a_phase_that_looks_the_same_under_the_lock_is_found_by_the_next_probe():
+    """Its free speed rises by just as much as the lock now costs it."""
+    flat, steep = work(0.0), work(1.0, steps_per_s=5 * 1410 / 1050)
+    rig = Rig(replace(A100, clocks=A100.clocks._replace(lowest_mhz=1050)), alpha=1)
+    life = rig.start([(2 * HOUR, flat), (5 * HOUR, steep)])
+    rig.run()
+    assert min(filter(None, life.locks)) == 1050
+    assert keeps_budget(life)
+
+
+def test_the_ledger_knows_what_was_lost_and_saved_and_keeps_its_solo_figures():
+    rig = Rig(alpha=1)
+    life = rig.start(steady(), slots=(0, 1))
+    rig.run(2 * HOUR)
+    ledger = rig.policy.ledger("1")
+    assert ledger.clock_lost_s == pytest.approx(ledger.lost_s) == pytest.approx(2 * HOUR - life.work_s, abs=120)
+    assert ledger.clock_saved_j == pytest.approx(2 * (350 * life.work_s - life.energy_j), rel=0.2)
+    assert (ledger.speed.mean, ledger.power_w.mean) == pytest.approx((5, 290), rel=0.02)
+
+
+def test_all_gpus_of_a_job_get_one_clock():
+    rig = Rig()
+    rig.start(steady(), slots=(2, 3, 5))
+    rig.run(300)
+    orders = rig.policy.orders()
+    assert [gpu.slot for gpu in orders.locks] == [2, 3, 5] and len(set(orders.locks.values())) == 1
+    rig.step()
+    assert rig.policy.orders() is orders
+
+
+def test_the_next_run_of_a_workload_sets_out_from_its_curve():
+    rig = Rig(alpha=1)
+    first = rig.start(steady(0.1), name="llama")
+    rig.run()
+    second = rig.start(steady(0.1), name="llama")
+    rig.run(600)
+    assert usual_lock(second) < next(filter(None, first.locks)) - 50
+
+
+def test_a_price_on_time_and_a_node_kept_awake_raise_the_clock():
+    slowdowns = []
+    for alpha, sleeps in (1, False), (0.8, False), (0.8, True):
+        rig = Rig(alpha=alpha, noise=0)
+        rig.change(site=Site(sleeps=sleeps))
+        life = rig.start(steady(0.6, watts=400), max_slowdown=1.5)
+        rig.run()
+        slowdowns.append(life.slowdown)
+    assert slowdowns[0] > slowdowns[1] + 0.03 > slowdowns[2] + 0.06
+
+
+@pytest.mark.parametrize(("nodes", "gives_way"), [(None, True), (frozenset({"elsewhere"}), False)])
+def test_while_jobs_wait_for_its_node_it_spends_two_percent(nodes, gives_way):
+    rig = Rig(alpha=1)
+    life = rig.start(steady(hours=6))
+    rig.run(HOUR)
+    other = Job("9", Signature("bob", "", "", ""), 8, shares=False)
+    rig.change(waiting=(Waiting(other, 0, nodes=nodes, wants_pin=False),))
+    rig.run(90)
+    work_s = life.work_s
+    rig.run(HOUR)
+    assert (HOUR / (life.work_s - work_s) < 1.025) == gives_way == (Code.OTHERS_WAIT in codes(rig))
+    rig.change(waiting=())
+    rig.run(300)
+    assert life.locks[-1] < 1300
+
+
+@pytest.mark.parametrize(
+    ("node", "job", "rig_options"),
+    [
+        (A100, {"tunable": False}, {}),
+        (A100, {"max_slowdown": 1.0}, {}),
+        (A100, {}, {"enabled": False}),
+        (replace(A100, clocks=None), {}, {}),
+        (replace(A100, no_locks=frozenset({1})), {}, {}),
+    ],
+)
+def test_some_jobs_are_never_locked(node, job, rig_options):
+    rig = Rig(node, **rig_options)
+    life = rig.start(steady(hours=0.5), slots=(0, 1), time_limit_s=HOUR, **job)
+    rig.run()
+    assert not any(life.locks) and life.running.limit_s is None
+
+
+def test_a_job_that_gains_nothing_is_soon_left_alone():
+    rig = Rig()
+    life = rig.start(steady(1.0, watts=110))
+    rig.run()
+    assert life.slowdown < 1.02 and codes(rig)[-1] is Code.NO_GAIN
+
+
+def test_a_lock_that_is_not_in_force_costs_nothing():
+    rig = Rig()
+    rig.obeys = False
+    rig.start(steady())
+    rig.run(HOUR)
+    ledger = rig.policy.ledger("1")
+    assert Code.SAVES_ENERGY in codes(rig)
+    assert ledger.lost_s == ledger.clock_saved_j == ledger.locked_s == 0
+
+
+@pytest.mark.parametrize("prints_speed", [True, False])
+def test_the_time_limit_stays_ahead_of_what_is_lost_with_few_updates(prints_speed):
+    rig = Rig(alpha=1)
+    life = rig.start(steady(1.0, hours=6), prints_speed=prints_speed, time_limit_s=6 * HOUR)
+    while life.end_s is None:
+        rig.step()
+        assert (life.running.limit_s or 6 * HOUR) >= 6 * HOUR + (life.end_s or rig.snapshot.now_s) - life.work_s - 1
+    assert life.slowdown > 1.05 and life.running.limit_s <= 6.6 * HOUR + 600
+    assert sum(isinstance(action, Stretch) for action in rig.actions) <= 8
+
+
+@pytest.mark.parametrize("obstacle", ["refused", "deadline", "max_runtime", "reservation"])
+def test_a_job_loses_no_time_that_it_cannot_be_given(obstacle):
+    rig, end_s = Rig(alpha=1), 2 * HOUR + (0 if obstacle == "refused" else 300)
+    rig.stretches = obstacle != "refused"
+    if obstacle == "reservation":
+        rig.change(reservations=(Reservation("repairs", frozenset({"n0"}), end_s, 9 * HOUR),))
+    job = {"deadline": {"deadline_s": end_s}, "max_runtime": {"max_runtime_s": end_s}}.get(obstacle, {})
+    life = rig.start(steady(1.0, hours=2), time_limit_s=2 * HOUR, **job)
+    rig.run()
+    assert life.end_s <= end_s + 0.01 and Code.DEADLINE in codes(rig)
+
+
+def test_a_round_that_a_restart_cuts_off_is_charged_at_the_bound():
+    rig = Rig(alpha=1)
+    life = rig.start(steady(0.3))
+    rig.run(600)
+    before = rig.policy.ledger("1")
+    assert before.clock_feared_s > 0
+    rig.policy = Policy(rig.rules, clocks=rig.clock_rules)
+    rig.policy.restore("1", msgspec.json.decode(msgspec.json.encode(before), type=Ledger))
+    rig.step()
+    assert rig.policy.ledger("1").lost_s >= before.lost_s + before.clock_feared_s
+    rig.run()
+    assert life.saved > 0.1 and keeps_budget(life)
