@@ -2,7 +2,7 @@
 
 The daemon is the real one, with real MUNGE, over loopback. Only Slurm's commands are replaced, by their output for a
 cluster with a pinned job on every GPU, which the daemon parses, guards, tunes and stores in each cycle.
-The agents report the locks and limits that their last reply asked for. The last third of the run is under a cap.
+The agents report the locks and limits that their last reply asked for. The last quarter of the run is under a cap.
 """
 
 import multiprocessing
@@ -159,7 +159,7 @@ def measure(daemon: Daemon, nodes: int, rounds: int) -> bool:
         wait_for(lambda: _answer(daemon, "/v1/status"), "the daemon to start")
         first_s, before_s = time.time() + 1, cpu_s(process.pid)
         due = [(agents[n], r, first_s + SAMPLE_S * (r + n / nodes)) for r in range(rounds) for n in range(nodes)]
-        cap = threading.Timer(SAMPLE_S * rounds * 2 / 3, _answer, (daemon, "/v1/cap", {"cap_w": CAP_W * GPUS * nodes}))
+        cap = threading.Timer(SAMPLE_S * rounds * 3 / 4, _answer, (daemon, "/v1/cap", {"cap_w": CAP_W * GPUS * nodes}))
         cap.start()
         with ThreadPoolExecutor(64) as pool:
             late_s = max(pool.map(lambda one: Agent.report(*one), due))
@@ -187,7 +187,7 @@ def measure(daemon: Daemon, nodes: int, rounds: int) -> bool:
 @click.command()
 @click.option("--postgresql", "on_server", is_flag=True, help="In place of SQLite; needs the test cluster's image.")
 @click.option("--nodes", default=1250, show_default=True)
-@click.option("--rounds", default=48, show_default=True)
+@click.option("--rounds", default=72, show_default=True)
 def main(on_server: bool, nodes: int, rounds: int) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -115,7 +115,6 @@ def test_a_lock_is_not_renewed_while_nobody_keeps_the_ledger(make_stock, fault):
     assert rig.processes.locks == {}
 
 
-@pytest.mark.xfail(reason="after a restart the limits are planned late")
 def test_a_cap_holds_plain_jobs_down_through_a_restart_and_their_records_say_what_it_cost(make_stock):
     rig, draws_w = make_stock(2, enabled=False), []
     jobs = [rig.start(HEAVY, 1500, limit_min=26, plain=True) for _ in range(3)]
