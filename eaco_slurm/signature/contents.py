@@ -14,7 +14,7 @@ _MAX_LINES, _MAX_LETTERS = 600, 1 << 15
 _LENGTH_OR_SIZE = ("steps", "iters", "iterations")  # under `model` or in a program, these may size the model
 
 # Compiled only when a job names such a file.
-_SETTING = r"""([\w.-]+|"[^"]*") *(?:: |:$|=) *("[^"]*"|'[^']*'|\[.*|\S*)"""
+_SETTING = r"""([\w.-]+|"[^"]*") *(?:: |:$|=) *("[^"]*"|'[^']*'|\[.*|\S*|(?<= )(?:(?! -)[^=])*)"""
 _STRING = r"""(?:"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+')"""
 # A quote that is never closed takes the rest of its line, or each later one would search that again.
 _STRING_OR_COMMENT = rf"""(?s)\"\"\".*?(?:\"\"\"|\Z)|'''.*?(?:'''|\Z)|{_STRING}|["'][^\n]*|#[^\n]*"""

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from eaco_slurm import text_files
 from eaco_slurm.signature import contents, normalise
 from eaco_slurm.signature.normalise import Part
 from eaco_slurm.signature.roles import CONFIGS, PROGRAMS, Role
@@ -146,6 +145,8 @@ class _Search:
     def _read(self, path: str, status: os.stat_result) -> str | None:
         if status.st_size > self._bytes_left:
             return None
+        from eaco_slurm import text_files  # only for a job that names a text
+
         self._bytes_left -= status.st_size
         try:
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

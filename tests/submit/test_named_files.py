@@ -95,6 +95,7 @@ def test_an_edit_of_a_named_file_makes_a_new_workload(command, name):
         ("a.yaml", "batch: 3\nseed: 1\nio:\n  out_dir: a", "# new\nio:\n    out_dir: b\n\nseed: 2\nbatch: 3 # x", SAME),
         ("a.yaml", "model: 'vgg'\nbatch: 3\n", b'\xef\xbb\xbfmodel: "vgg"\r\nbatch: 3\r\n', SAME),
         ("a.yaml", "optimizer:\n  lr: 0.1\nepochs: 3", "optimizer:\n  lr: 1e-3\nepochs: 9", LONGER),
+        ("a.yaml", "description: a first try", "description: the same, again", SAME),
         ("a.yaml", "name: first", "name: second", DOUBTFUL),
         ("a.yaml", "model:\n  name: bert", "model:\n  name: gpt", OTHER),
         ("a.yaml", "model:\n  iters: 12", "model:\n  iters: 32", OTHER),
@@ -232,3 +233,13 @@ def test_a_plain_run_is_compared_by_its_words_alone():
     for words, difference in ("--fp16 --batch 2", "'--batch 2'"), ("--batch 1", "that run had 1 more word or file"):
         job = known(f"train a.yaml {words}")
         assert sketch.difference(job.places, job.words, traits.sketch) == difference
+
+
+def test_the_reader_that_started_early_is_not_used_for_another_script(login):
+    """As when the file is saved again while the wrapper loads."""
+    login.script("#SBATCH -G1", "train other.txt")
+    save({"other.txt": "vgg"})
+    expected = login.submit("job.sh").marker
+    swap = "from eaco_slurm.submit import script; texts = [b'#!/bin/sh\\n#SBATCH -G1\\ntrain']; read = script.read; "
+    swap += "script.read = lambda line: texts.pop() if texts else read(line)"
+    assert login.submit("job.sh", env={"FAULT": swap}).marker == expected
