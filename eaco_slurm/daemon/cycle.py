@@ -72,6 +72,7 @@ class Cycle:
         self.ledgers = Ledgers(settings, self.policy, self.records, self.meter, self.journal)
         self._signatures = Signatures(slurm, background, self.records, self.journal)
         self._next_store_at = 0.0
+        self._agents_due_at = clock() + 2 * settings.agent.sample_s + settings.daemon.poll_s
 
     @property
     def why_not_placing(self) -> str:
@@ -104,7 +105,8 @@ class Cycle:
             self._check_version(state.config)
             self._ingest(state)
             fresh = self.samples.fresh(state.now_s - self.settings.daemon.stale_s)
-            self._scheduler.freezes.update(fresh, self.records.by_raw_id, state.now_s)
+            is_starting = state.now_s < self._agents_due_at
+            self._scheduler.freezes.update(fresh, self.records.by_raw_id, state.now_s, is_starting)
             self._scheduler.see(state, self._signatures.of_plain_jobs())
             holders, stale_s = self._scheduler.snapshots.holders, self.settings.daemon.stale_s
             view = View(state, holders, fresh, self.records.by_raw_id, stale_s)

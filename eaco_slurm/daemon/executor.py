@@ -16,7 +16,8 @@ from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.snapshot import Snapshots
 
 BURST_S = 5  # of unused updates that may be saved up
-_THAWING = actions.Pause, actions.Resume, actions.AskForCheckpoint, actions.Restart, actions.HandBack
+# A pause by signals is not among them: an agent that thaws a job would wake it.
+_THAWING = actions.Resume, actions.AskForCheckpoint, actions.Restart, actions.HandBack
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,7 @@ class Executor:
         self._pins = 0  # in this cycle
 
     def run(self, taken: Iterable[Action], state: SlurmState) -> list[Action]:
-        """Returns the actions, less those that only repeat an order which the agents have yet to confirm."""
+        """Returns the actions, less those that only wait for the agents. The policy repeats them meanwhile."""
         done: list[Action] = []
         failed: set[str] = set()
         self._pins = 0
@@ -60,7 +61,7 @@ class Executor:
                     done.append(action)
                     self._log(Done(job, action))
                 continue
-            if isinstance(action, _THAWING):  # a pause by signals takes the place of a freeze
+            if isinstance(action, _THAWING):
                 self.freezes.thaw(job)
             done.append(action)
             self._rate.spend(action.updates)
@@ -77,13 +78,13 @@ class Executor:
 
     def _is_for_agents(self, action: Action, job: QueuedJob) -> bool:
         if isinstance(action, actions.Pause):
-            return self.freezes.can_freeze(job)
+            return self.freezes.can_freeze(job) or self.freezes.awaits_agents(job)
         return isinstance(action, actions.Resume) and job.note.step is not Step.PAUSE
 
     def _order(self, action: Action, job: QueuedJob) -> bool:
         """Returns whether the order is a new one."""
         if isinstance(action, actions.Pause):
-            return self.freezes.freeze(job, action.until)
+            return self.freezes.can_freeze(job) and self.freezes.freeze(job, action.until)
         return self.freezes.thaw(job)
 
     def _record_of(self, job_id: str) -> QueuedJob:

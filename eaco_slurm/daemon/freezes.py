@@ -33,10 +33,16 @@ class Freezes:
         self._restarts: dict[int, int] = {}  # the try that each order was given for
         self._unfreezable: set[int] = set()
         self._fresh: Mapping[str, Sample] = {}
+        self._is_starting = False
 
-    def update(self, fresh: Mapping[str, Sample], rows: Mapping[int, "JobRow"], now_s: float) -> None:
-        """`fresh` is the last sample of each node that has a recent one, and `rows` are the jobs by raw id."""
-        self._fresh = fresh
+    def update(
+        self, fresh: Mapping[str, Sample], rows: Mapping[int, "JobRow"], now_s: float, is_starting: bool
+    ) -> None:
+        """`fresh` is the last sample of each node that has a recent one, and `rows` are the jobs by raw id.
+
+        While the daemon `is_starting`, an agent that has not been heard may well be there.
+        """
+        self._fresh, self._is_starting = fresh, is_starting
         self.confirmed = dict(_confirmed(fresh, rows))
         for raw_id, restarts in list(self._restarts.items()):
             row = rows.get(raw_id)
@@ -50,6 +56,10 @@ class Freezes:
                 self._unfreezable.add(raw_id)
             if now_s >= order.until:
                 del self._orders[raw_id]
+
+    def awaits_agents(self, job: QueuedJob) -> bool:
+        """An agent that is about to thaw the last daemon's freeze would also undo a pause by signals."""
+        return self._is_starting and not all(node in self._fresh for node in job.nodes)
 
     def can_freeze(self, job: QueuedJob) -> bool:
         """A pause that has begun with signals goes on with them."""

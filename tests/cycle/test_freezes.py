@@ -1,8 +1,11 @@
 """A pause goes through the agents where they can freeze, and by signals where they cannot."""
 
+from dataclasses import replace
+
 import pytest
 
-from eaco_slurm.core.actions import Pause, Resume
+from eaco_slurm.core.actions import AskForCheckpoint, Pause, Restart, Resume
+from eaco_slurm.core.lifecycle import HOST_IS_SHORT
 from eaco_slurm.core.model import Phase
 from eaco_slurm.daemon.http.status import status
 from tests.cycle.programs import LIGHT, Program
@@ -11,10 +14,10 @@ from tests.cycle.rig import POLL_S
 TURNCOAT = Program("turncoat", harm=3, turns_at_s=250)
 
 
-def pair(make_rig, nodes=1, **setup):
+def pair(make_rig, nodes=1, program=TURNCOAT, **setup):
     rig = make_rig(*[2] * nodes, known=[TURNCOAT], **setup)
     host = rig.start(LIGHT, 1200, limit_min=60, gpus=nodes, nodes=nodes)
-    guest = rig.start(TURNCOAT, 1200, limit_min=60, gpus=nodes, nodes=nodes)
+    guest = rig.start(program, 1200, limit_min=60, gpus=nodes, nodes=nodes)
     rig.run(100)
     assert guest.gpus == host.gpus
     return rig, host, guest
@@ -104,6 +107,7 @@ def test_signals_pause_a_job_that_one_of_its_agents_does_not_freeze(make_rig, fa
 
     assert guest.state == "STOPPED"
     assert rig.now - rig.did(Pause, guest)[0].at <= 6 * POLL_S
+    rig.run_until(lambda: guest.state == "RUNNING")
     assert rig.cycle.orders.desired("n1", rig.now).freezes == ()
 
 
@@ -134,7 +138,31 @@ def test_a_new_daemon_thaws_what_the_last_one_froze(make_rig):
     rig.start_daemon()
 
     assert rig.cycle.orders.desired("n1", rig.now) is None
-    rig.run_until(lambda: guest not in rig.agents.frozen["n1"], within_s=3 * POLL_S)
+    rig.run_until(lambda: not rig.process(guest).stopped, within_s=3 * POLL_S)
+    until_paused(rig, guest)
+    assert signals(rig) == []
+
+
+def test_a_new_daemon_turns_to_signals_if_no_agent_reports(make_rig):
+    rig, _, guest = pair(make_rig)
+    until_paused(rig, guest)
+    rig.agents.dead.add("n1")
+
+    rig.start_daemon()
+
+    rig.run_until(lambda: guest.state == "STOPPED", within_s=3 * POLL_S)
+
+
+@pytest.mark.parametrize("kind", [Restart, AskForCheckpoint])
+def test_a_job_is_thawed_to_be_restarted_or_to_save(make_rig, kind):
+    rig, _, guest = pair(make_rig, program=replace(TURNCOAT, on_signal="ignores"))
+    until_paused(rig, guest)
+    assert rig.cycle.orders.desired("n1", rig.now).freezes
+
+    rig.cycle.policy.decide = lambda snapshot: [kind(guest.id, HOST_IS_SHORT, until=int(rig.now) + 30)]
+    rig.cycle.run()
+
+    assert rig.cycle.orders.desired("n1", rig.now).freezes == ()
 
 
 def test_a_freeze_does_not_follow_a_job_into_its_next_try(make_rig):
