@@ -81,6 +81,7 @@ class EndedTry:
     start_s: float
     end_s: float
     failed: bool  # by the exit status of its script
+    once: bool  # its script shows that it cannot run twice, so only a known cause is worth a rerun
 
 
 def left_on_signal(ended: EndedTry, signalled_at: float, checkpoint_wait_s: float) -> bool:
@@ -105,7 +106,8 @@ def cause_of_death(ended: EndedTry, sign: Sign | None, neighbours: Sequence[Neig
     if sign is Sign.FOLDER and recent:
         return Cause.FOLDER
     is_guest = any(one.on_same_gpu and one.came_first for one in recent)
-    if is_guest and (ended.failed or sign) and ended.end_s - ended.start_s <= trial_s:
+    is_in_trial = is_guest and ended.end_s - ended.start_s <= trial_s
+    if is_in_trial and (ended.failed or sign) and not ended.once:
         return Cause.TRIAL
     return None
 

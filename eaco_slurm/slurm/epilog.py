@@ -31,7 +31,8 @@ def after_try(slurm: Slurm, job: QueuedJob, ending: Ending, logs: Logs, settings
         logs.append(rerun.restart_line(job.note.why))
     if not (ending.by_itself and job.note.was and job.restartable and job.start_s):
         return False
-    ended = EndedTry(job.start_s, job.end_s or now_s, failed=ending.status != 0)
+    once = bool(job.once(settings.sharing.restart_without_consent))
+    ended = EndedTry(job.start_s, job.end_s or now_s, failed=ending.status != 0, once=once)
     until_s = math.ceil(now_s + settings.daemon.pin_s)
     if cause := _cause_of_death(slurm, job, ended, logs, settings):
         note = apply.rerun_note(job, cause)

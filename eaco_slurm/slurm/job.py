@@ -187,6 +187,13 @@ class QueuedJob:
         """The nodes of its try. Slurm shows only those whose epilog still runs, but a pin names them all."""
         return hosts(self.asked.required_nodes) if self.pinned_slots else self.nodes
 
+    def consents_to_restarts(self, site_consents: bool) -> bool:
+        return site_consents or bool(self.marker and (self.marker.restartable or self.marker.checkpoint_signal))
+
+    def once(self, site_consents: bool) -> str:
+        """The marker's word on whether its script cannot run twice, unless a consent overrules that."""
+        return self.marker.once if self.marker and not self.consents_to_restarts(site_consents) else ""
+
     def only(self, tasks: Iterable[int]) -> "QueuedJob":
         return replace(self, tasks=tuple(tasks))
 

@@ -165,6 +165,8 @@ class Translator:
         exact, workload, traits = (mark.exact, mark.workload, mark.traits) if mark else digests or ("", "", Traits())
         max_time_s = self._max_time_s(job)
         time_limit_s = job.own_limit_min and job.own_limit_min * 60
+        site_consents = self._settings.sharing.restart_without_consent
+        once = job.once(site_consents)
         described = Job(
             id=job.id,
             signature=Signature(job.user, exact, workload, telling_name(job.name), traits),
@@ -177,9 +179,9 @@ class Translator:
             deadline_s=self._deadline_s(job),
             sharing_group=self._sharing_group(job),
             shares=shares,
-            restartable=job.restartable and self._consents_to_restarts(job),
-            may_requeue=job.restartable,
-            once=bool(mark and mark.once) and not self._consents_to_restarts(job),
+            restartable=job.restartable and job.consents_to_restarts(site_consents),
+            may_requeue=job.restartable and once != "fixed",  # it would clash, and then fail its rerun
+            once=bool(once),
             checkpoints_on_request=job.signal_window_s > 0,
             tunable=not why_not_tunable(job, self._settings),
             gpu_limits=limits.pools,
@@ -187,12 +189,6 @@ class Translator:
         )
         # A longer limit would count against a limit on minutes.
         return replace(described, max_runtime_s=time_limit_s) if limits.metered else described
-
-    def _consents_to_restarts(self, job: QueuedJob) -> bool:
-        mark = job.marker
-        return self._settings.sharing.restart_without_consent or bool(
-            mark and (mark.restartable or mark.checkpoint_signal)
-        )
 
     def _asks_too_long(self, job: QueuedJob) -> bool:
         """A lease hides Slurm's own objection to that. A QOS with a longer MaxWall is taken to override the rest."""

@@ -108,6 +108,16 @@ def test_company_counts_for_a_while_after_it_has_gone(make_rig, how, gone_s, res
     assert host.restarts == restarts
 
 
+@pytest.mark.parametrize(("text", "restarts"), [("", 0), (MEMORY, 1)])
+def test_a_script_that_cannot_run_twice_is_rerun_only_for_a_known_cause(make_rig, text, restarts):
+    rig, _, guest = pair(make_rig)
+    rig.slurm.update(guest.id, {"AdminComment": guest.comment.replace("restartable=True", "once=yes")})
+
+    end(rig, guest, text, 1)
+
+    assert guest.restarts == restarts
+
+
 def test_a_job_that_forbids_a_requeue_gets_none(make_rig):
     rig = make_rig(2)
     rig.start(HEAVY, **HOUR, plain=True)
