@@ -47,7 +47,15 @@ def pair(duration_s=60, **guest):
 )
 def test_without_consent_a_guest_needs_a_wide_margin_or_a_wait(util_pct, consents, nodes, joins):
     policy = knowing(a=(util_pct, 1000, True))
-    assert bool(hosts_of(policy, job("2", "a", restartable=consents), job("1", "a"), nodes)) == joins
+    assert bool(hosts_of(policy, job("2", "a", restartable=consents, time_limit_s=3600), job("1", "a"), nodes)) == joins
+
+
+@pytest.mark.parametrize(("guest_pct", "host_pct", "joins"), [(10, 45, True), (27, 28, False)])
+@pytest.mark.parametrize("limit_s", [None, 3 * 86400])
+def test_a_long_one_joins_only_where_the_jobs_seldom_want_the_gpu_at_once(guest_pct, host_pct, joins, limit_s):
+    policy = knowing(guest=(guest_pct, 1000, True), host=(host_pct, 1000, True))
+    guest = job("2", "guest", restartable=False, time_limit_s=limit_s)
+    assert bool(hosts_of(policy, guest, job("1", "host"))) == joins
 
 
 @pytest.mark.parametrize(("seen", "joins"), [(1.03, True), (1.09, False)])

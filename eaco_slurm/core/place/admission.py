@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eaco_slurm.core.model import Node
+from eaco_slurm.core.place.margins import has_held, is_light
 from eaco_slurm.core.predict.interference import Interference
-from eaco_slurm.core.predict.statistics import Estimate
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.budget import Budget, Budgets, can_move, checkpoint_wait_s
 from eaco_slurm.core.state.job import TrackedJob
@@ -21,11 +21,6 @@ TRIAL_MARGIN = 0.02
 # A stay of so many times the work that earns a restart is worth one, though slack runs out after it.
 # Earns 0.8 on philly.
 WORTHWHILE = 4.0
-# A guest that may not be restarted joins a set that has not held before only up to this summed utilisation, or up to
-# the second if it would otherwise wait. These are margins for the budget.
-WIDE_MARGIN_PCT = 60.0
-WAITING_MARGIN_PCT = 75.0
-HELD_MARGIN = 0.04  # what the few readings of a set that has held cannot rule out
 DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
 NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")
 NEEDS_CONSENT = Reason(Code.NOT_RESTARTABLE, "it may not be restarted, and this company might have to be undone")
@@ -133,8 +128,10 @@ def admit(
         return Reason(Code.BUDGET, f"it would run {likely:.2f} times as long, which is beyond its budget")
     if reason := why_no_host(hosts, node, budgets.now_s):
         return reason
-    if not (guest.job.restartable or _needs_no_undoing(applicant, hosts, predicted, node, model)):
-        return NEEDS_CONSENT
+    if not (guest.job.restartable or is_light(guest, hosts, applicant.would_wait)):
+        was_measured = model.has_seen([guest.workload, *workloads], node.model)
+        if not (was_measured and has_held(members, predicted)):
+            return NEEDS_CONSENT
     all_budgets = budget, *map(budgets.of, hosts)
     stays_s = _stays_s(guest, all_budgets)
     for member, its_budget, slowdown, stay_s in zip(members, all_budgets, predicted, stays_s, strict=True):
@@ -155,19 +152,6 @@ def admit(
 
 def _can_be_rerun(tracked: TrackedJob) -> bool:
     return tracked.job.may_requeue and not tracked.job.once
-
-
-def _needs_no_undoing(
-    guest: Guest, hosts: Sequence[TrackedJob], predicted: Sequence[Estimate], node: Node, model: Interference
-) -> bool:
-    """Whether the set has held before, or is so light that it should. The budgets are checked as for any guest."""
-    members = guest.tracked, *hosts
-    if model.has_seen([member.workload for member in members], node.model):
-        margins = (member.job.max_slowdown - one.value for member, one in zip(members, predicted, strict=True))
-        if min(margins) >= HELD_MARGIN:
-            return True
-    util_pct = sum(member.util_pct or 0.0 for member in members)
-    return util_pct <= (WAITING_MARGIN_PCT if guest.would_wait else WIDE_MARGIN_PCT)
 
 
 def longest_overlaps_s(all_budgets: Sequence[Budget]) -> list[float]:
