@@ -1,4 +1,7 @@
-"""Times one decision cycle at 10,000 GPUs, 10,000 running and 10,000 waiting jobs, and at a tenth of each."""
+"""Times one decision cycle at 10,000 GPUs, 10,000 running and 10,000 waiting jobs, and at a tenth of each.
+
+Every job may be tuned, all give their readings at the same moment, and a cap is in force.
+"""
 
 import random
 import statistics
@@ -6,13 +9,26 @@ import sys
 import time
 
 from eaco_slurm.core.actions import Place
-from eaco_slurm.core.model import Gpu, Job, Node, Rank, Running, Signature, Snapshot, Waiting
+from eaco_slurm.core.model import (
+    ClockRange,
+    Gpu,
+    Job,
+    Node,
+    PowerRange,
+    Rank,
+    Reading,
+    Running,
+    Signature,
+    Snapshot,
+    Waiting,
+)
 from eaco_slurm.core.policy import Policy
 from eaco_slurm.core.predict.records import Run
-from eaco_slurm.core.rules import Rules
+from eaco_slurm.core.rules import ClockRules, Rules
 
 WORKLOADS = 500
-CYCLES = 5
+CYCLES = 8
+CONTROLS = {"clocks": ClockRange(135, 1530, 15), "power": PowerRange(100, 300)}
 TARGET_S, TARGET_GROWTH = 1, 15  # a quarter of about 4 s; benchmarks.cluster times that `squeue --json` here
 
 
@@ -26,28 +42,35 @@ def snapshot(gpus: int, now_s: float) -> Snapshot:
 
     def job(job_id: int, size: int) -> Job:
         index = draw.randrange(WORKLOADS)
-        return Job(str(job_id), signature(index), size, time_limit_s=86400, sharing_group=f"account{index % 5}")
+        return Job(
+            str(job_id), signature(index), size, time_limit_s=86400, sharing_group=f"account{index % 5}", tunable=True
+        )
 
-    nodes = tuple(Node(f"n{n}", 8, 32768, 340, 45, "v100", free_cpus=32, free_ram_mib=10**5) for n in range(gpus // 8))
+    nodes = tuple(
+        Node(f"n{n}", 8, 32768, 340, 45, "v100", free_cpus=32, free_ram_mib=10**5, **CONTROLS) for n in range(gpus // 8)
+    )
     places = (index if index % 5 else index + 1 for index in range(gpus))
     running = tuple(Running(job(n, 1), (Gpu(f"n{at // 8}", at % 8),), -200 - n % 100) for n, at in enumerate(places))
     waiting = tuple(
         Waiting(job(gpus + n, draw.choice([1, 1, 1, 4, 8])), 0, Rank(number=(n,)), cpus=2) for n in range(gpus)
     )
-    return Snapshot(now_s, nodes, running, waiting)
+    return Snapshot(now_s, nodes, running, waiting, cap_w=220 * gpus)
 
 
 def measure(gpus: int) -> tuple[float, float, int]:
-    """The first cycle's seconds, the median of the next ones, and the jobs placed in one."""
-    policy, draw, times_s = Policy(Rules()), random.Random(0), []
+    """The first cycle's seconds, the mean of the next ones, and the jobs placed in one."""
+    policy, draw, times_s = Policy(Rules(), clocks=ClockRules(enabled=True)), random.Random(0), []
     for index in range(WORKLOADS):
         policy.learn(Run(signature(index), 1, "v100", 30000, draw.uniform(5, 60), draw.uniform(2000, 16000), 90, 5))
     for cycle in range(CYCLES + 1):
-        view = snapshot(gpus, 5.0 * cycle)
+        view = snapshot(gpus, 30.0 * cycle)
+        for running in view.running:
+            policy.observe(Reading(running.job.id, view.now_s, 30, 4000, 90, 5, clock_mhz=1530))
         began_s = time.process_time()
         actions = policy.decide(view)
+        policy.orders()
         times_s.append(time.process_time() - began_s)
-    return times_s[0], statistics.median(times_s[1:]), sum(isinstance(action, Place) for action in actions)
+    return times_s[0], statistics.fmean(times_s[1:]), sum(isinstance(action, Place) for action in actions)
 
 
 def main() -> None:

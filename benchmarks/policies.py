@@ -8,18 +8,19 @@ from pathlib import Path
 
 from eaco_slurm.core.rules import Rules
 from eaco_slurm.sim.folder import read_scenario
-from eaco_slurm.sim.run import REFERENCE, run
+from eaco_slurm.sim.run import CLOCKS_ALONE, REFERENCE, SHARING_ALONE, run
 from eaco_slurm.sim.summary import POLICY_COLUMNS, row_of, table
 
 STEPS = {
     "fifo-packed": ("fifo-packed", Rules()),
     "gandiva": ("gandiva", Rules()),
-    "the paper's method": ("eaco", Rules(placement="busiest", align_ends=False, moves=False, overdraft=1)),
-    "+ marginal energy": ("eaco", Rules(align_ends=False, moves=False, overdraft=1)),
-    "+ ends together": ("eaco", Rules(moves=False, overdraft=1)),
-    "+ moves": ("eaco", Rules(overdraft=1)),
-    "+ banked slack = eaco": ("eaco", Rules()),
+    "the paper's method": (SHARING_ALONE, Rules(placement="busiest", align_ends=False, moves=False, overdraft=1)),
+    "+ marginal energy": (SHARING_ALONE, Rules(align_ends=False, moves=False, overdraft=1)),
+    "+ ends together": (SHARING_ALONE, Rules(moves=False, overdraft=1)),
+    "+ moves": (SHARING_ALONE, Rules(overdraft=1)),
+    "+ banked slack": (SHARING_ALONE, Rules()),
 }
+WITH_CURVES = {"clocks alone": (CLOCKS_ALONE, Rules()), "both levers": ("eaco", Rules())}
 
 
 def main() -> None:
@@ -27,7 +28,8 @@ def main() -> None:
         scenario = read_scenario(Path(folder))
         reference = run(scenario, REFERENCE)
         rows = [row_of(reference, reference)]
-        rows += [row_of(run(scenario, *step), reference) | {"policy": name} for name, step in STEPS.items()]
+        steps = STEPS | WITH_CURVES if scenario.curves else STEPS
+        rows += [row_of(run(scenario, *step), reference) | {"policy": name} for name, step in steps.items()]
         print(f"{scenario.name}\n{table(rows, POLICY_COLUMNS)}\n", flush=True)
 
 

@@ -65,7 +65,7 @@ class Policy:
 
         # 1. Track: take the snapshot as the truth.
         self._interference.advance(now_s)
-        tracker.update(snapshot)
+        has_news |= tracker.update(snapshot)
         self._line.update(snapshot)
         early, self._early_checkpoints = self._early_checkpoints, {}
         for job_id in early.keys() & tracker.running.keys():
@@ -258,11 +258,10 @@ class Policy:
 
 
 def _differs(snapshot: Snapshot, last: Snapshot | None) -> bool:
-    """Whether it could change the answer to a waiting job."""
+    """Whether it could change the answer to a waiting job, by anything but the running ones."""
     return (
         last is None
         or snapshot.waiting is not last.waiting
-        or snapshot.running is not last.running
         or snapshot.nodes is not last.nodes
         or snapshot.reservations != last.reservations
         or snapshot.why_not_sharing != last.why_not_sharing

@@ -10,6 +10,7 @@ from typing import Protocol
 from eaco_slurm.core.actions import Action, Answer, EndLease, Lease, Resume, SetClock
 from eaco_slurm.core.clocks.tuner import Tuner
 from eaco_slurm.core.model import ClockRange, Reading, Snapshot
+from eaco_slurm.core.reasons import Code
 from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.daemon.executor import Done
 from eaco_slurm.daemon.scheduler import Scheduler
@@ -183,7 +184,7 @@ class Simulation(Listener):
                 self._poll_soon()
             if any(isinstance(action, Resume) for action in actions):
                 return
-            if not started and all(isinstance(action, Answer | Lease | EndLease | SetClock) for action in actions):
+            if not started and all(map(_can_wait, actions)):
                 return
 
     def _cycle(self) -> list[Action]:
@@ -241,6 +242,11 @@ class Simulation(Listener):
     def _stalled(self) -> EacoError:
         job = next(life.arrival.id for life in self.lives if life.end_s is None)
         return EacoError(f"the simulation stalled at {self.world.now_s:.0f} s: job {job} can never finish")
+
+
+def _can_wait(action: Action) -> bool:
+    """Whether the daemon need not look at the result before its next reading."""
+    return isinstance(action, Answer | Lease | EndLease | SetClock) or action.reason.code is Code.TIME_LOST
 
 
 def _clock_range(cluster: Cluster) -> ClockRange | None:

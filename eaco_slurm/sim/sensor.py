@@ -68,7 +68,7 @@ class Sensor:
         shared = self._life.shared
         gap = 1 << min(self._steady[shared] // READINGS_PER_STEP[shared] * (1 if shared else 2), STEPS[shared])
         if self._life.lock_mhz:
-            gap = min(1 << self._at_this_clock, LOCKED_GAP, gap if shared else LOCKED_GAP)
+            gap = min(2 << self._at_this_clock, LOCKED_GAP, gap if shared else LOCKED_GAP)
         elif self._at_this_clock < READINGS_AT_A_CLOCK:
             gap = 1
         return (tick // gap + 1) * gap

@@ -26,6 +26,7 @@ class Meter:
         self.idle_w = occupancy.nodes[self._node_name].gpu_idle_w
         self.probe: list[Look] = []  # the readings at the free clock since the last lock
         self.probe_readings = 4  # that are wanted of it
+        self.has_probed = False
         self.has_changed = False  # the readings under the present lock have moved for good
         self.is_timed = False  # its last probe gave speeds
         self._before: list[Look] = []
@@ -44,8 +45,10 @@ class Meter:
         node = self._occupancy.nodes.get(self._node_name)
         return node.clocks.highest_mhz if node and node.clocks else self.tracked.ledger.free_mhz or math.inf
 
-    @property
-    def has_probed(self) -> bool:
+    def begin_probe(self) -> None:
+        self.probe, self.has_probed = [], False
+
+    def _is_probe_complete(self) -> bool:
         if len(self.probe) < self.probe_readings:
             return False
         speeds = sum(look.speed is not None for look in self.probe)
@@ -86,10 +89,18 @@ class Meter:
         elif self.tracked.is_working(reading):
             self._add_free(look)
 
+    def take_stock(self) -> None:
+        """Go by the latest readings of a probe that is complete."""
+        latest = self._latest_probe()
+        self._close_round(latest)
+        self.is_timed = any(look.speed for look in latest)
+        self.tracked.ledger.free_mhz = max(look.clock_mhz for look in latest)
+
     def start_over(self) -> None:
         """The job's company has changed, so no later probe can be set against an earlier one."""
         self._close_round(self._before)
-        self.probe, self._before = [], []
+        self._before = []
+        self.begin_probe()
 
     def close(self, end_s: float) -> None:
         """The try has ended. Its last round has only the probe before it."""
@@ -104,11 +115,9 @@ class Meter:
     def _add_free(self, look: Look) -> None:
         self.probe.append(look)
         del self.probe[: -PATIENCE * LONGEST_PROBE]
-        if self.has_probed:
-            latest = self._latest_probe()
-            self._close_round(latest)
-            self.is_timed = any(look.speed for look in latest)
-            self.tracked.ledger.free_mhz = max(look.clock_mhz for look in latest)
+        if not self.has_probed and self._is_probe_complete():
+            self.has_probed = True
+            self.take_stock()
 
     def _latest_probe(self) -> list[Look]:
         timed = [look for look in self.probe if look.speed]
@@ -117,7 +126,8 @@ class Meter:
     def _add_locked(self, look: Look, lock_mhz: int) -> None:
         if not self._locked or lock_mhz != self._lock_mhz:
             self._open_round(lock_mhz)
-        self.probe = []
+        if self.probe:
+            self.begin_probe()
         self._locked.append(look)
         lost_s = look.interval_s * (1 - self._pace)
         self._book(lost_s)

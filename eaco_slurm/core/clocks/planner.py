@@ -19,6 +19,7 @@ from eaco_slurm.core.state.occupancy import Occupancy
 # A round lasts this share of the job's age, within these numbers of readings.
 ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.2, 20, 160
 ROUND_BY_POINTS = 8  # and at most so many for each reading behind its curve, since a guess may be wrong
+AT_THE_BOUND = 2  # times as long for jobs that are charged the clock's bound, since probes have less to tell them
 PROBE_SHARE = 0.06  # of a round
 SHORTEST_PROBE = 3  # readings
 # The share of its budget that a job which is light enough to share may spend on its clock. The rest is for company.
@@ -73,7 +74,7 @@ class Planner:
 
     def plan(self, jobs: Sequence[TrackedJob], meters: Sequence[Meter], gives_way: bool, turn: int) -> Plan:
         """`jobs` are all that are linked by shared GPUs, and `meters` are theirs."""
-        round_s = self._round_s(jobs)
+        round_s = self._round_s(jobs, is_timed=len(jobs) == 1 and any(meter.is_timed for meter in meters))
         for tracked in jobs:
             tracked.settle(self.now_s)
             if reason := why_not_lockable(tracked, self._occupancy) or self._why_unsettled(tracked):
@@ -87,12 +88,13 @@ class Planner:
             if not choice.would_gain:
                 return Plan(NO_GAIN, lasts_s=max(self.now_s - jobs[0].ledger.steps_from_s, round_s) / 2)
             return Plan(OTHERS_WAIT, lasts_s=2 * round_s) if gives_way else Plan(NO_SLACK, lasts_s=round_s / 2)
-        return self._fit_limits(jobs, choice, 1 - choice.clock_mhz / clocks.highest_mhz, gives_way)
+        plan = self._fit_limits(jobs, choice, 1 - choice.clock_mhz / clocks.highest_mhz, gives_way)
+        return plan if candidates[0].is_timed else plan._replace(probe_readings=SHORTEST_PROBE)
 
-    def _round_s(self, jobs: Sequence[TrackedJob]) -> float:
+    def _round_s(self, jobs: Sequence[TrackedJob], is_timed: bool) -> float:
         age_s = min(self.now_s - tracked.ledger.steps_from_s for tracked in jobs)
         reading_s = self._rules.reading_s
-        readings = min(ROUND_SHARE * age_s / reading_s, LONGEST_ROUND)
+        readings = min(ROUND_SHARE * age_s / reading_s, LONGEST_ROUND) * (1 if is_timed else AT_THE_BOUND)
         if len(jobs) == 1:
             readings = min(readings, ROUND_BY_POINTS * sum(point.readings for point in jobs[0].ledger.curve))
         return max(readings, SHORTEST_ROUND) * reading_s

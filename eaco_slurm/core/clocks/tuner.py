@@ -154,6 +154,7 @@ class Tuner:
                 continue  # its next reading brings it back
             for member in group:
                 self._recall(member.meter.tracked)
+                member.meter.take_stock()
             gives_way = any(self._waits.want(one.gpus) for one in jobs)
             plan = planner.plan(jobs, [member.meter for member in group], gives_way, tuning.rounds)
             yield from self._carry_out(group, plan, planner)
@@ -197,7 +198,7 @@ class Tuner:
         """End its round or its rest, and so begin a probe."""
         for member in tuning.group or (tuning,):
             if member.group:
-                member.meter.probe = []
+                member.meter.begin_probe()
                 self._order_clock(member.meter.tracked.job.id, None)
             member.group, member.due_at, member.is_resting = (), math.inf, False
 

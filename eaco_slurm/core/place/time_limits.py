@@ -81,7 +81,7 @@ def room_s(tracked: TrackedJob, budgets: Budgets, reservations: Sequence[Reserva
 def stretch_ahead(
     tracked: TrackedJob, ahead_s: float, reservations: Sequence[Reservation], cause: str
 ) -> Stretch | None:
-    """For a job that is about to lose up to `ahead_s` more. It gets half as much again, which keeps updates rare."""
+    """For a job that is about to lose up to `ahead_s` more. It gets twice what it needs, so updates are rare."""
     running, job = tracked.running, tracked.job
     assert running is not None
     if job.time_limit_s is None:
@@ -90,7 +90,7 @@ def stretch_ahead(
     needed_s = job.time_limit_s + more_s
     if needed_s <= present_limit_s(running):
         return None
-    limit_s = max(needed_s, min(needed_s + more_s / 2, budgeted_limit_s(job, tracked.rules)))
+    limit_s = max(needed_s, min(needed_s + more_s, budgeted_limit_s(job, tracked.rules)))
     limit_s = min(_minutes_up(limit_s), _longest_s(running, reservations))
     return _stretch(running, limit_s, Code.TIME_LOST, f"{cause} slows it")
 

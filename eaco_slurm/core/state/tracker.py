@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 
 from eaco_slurm.core.model import Job, Node, Phase, Reading, Running, Snapshot
@@ -38,9 +39,11 @@ class Tracker:
         self._regrouping: dict[TrackedJob, None] = {}
         self._nodes: tuple[Node, ...] | None = None
         self._listed: tuple[Running, ...] | None = None
+        self._has_news = False
         self._order = count(1)
 
-    def update(self, snapshot: Snapshot) -> None:
+    def update(self, snapshot: Snapshot) -> bool:
+        """Returns whether the running jobs have changed in more than their time limits."""
         self.now_s = snapshot.now_s
         if snapshot.nodes is not self._nodes:
             self._nodes = snapshot.nodes
@@ -49,6 +52,8 @@ class Tracker:
             self._listed = snapshot.running
             self._update_running(snapshot)
             self._regroup(snapshot.now_s)
+        has_news, self._has_news = self._has_news, False
+        return has_news
 
     def waiting(self, job: Job) -> TrackedJob:
         """A waiting job, with the ledger of its earlier tries. One that has never started is not kept."""
@@ -139,6 +144,7 @@ class Tracker:
 
     def _follow(self, tracked: TrackedJob, running: Running, now_s: float) -> None:
         ledger, job = tracked.ledger, running.job
+        self._has_news |= tracked.running is None or replace(tracked.running, limit_s=running.limit_s) != running
         moved = bool(tracked.gpus) and set(tracked.gpus) != set(running.gpus)
         later = ledger.start_s is not None and running.start_s > ledger.start_s
         has_run = ledger.evicted or (ledger.read_s is not None and running.start_s > ledger.read_s)
@@ -202,6 +208,7 @@ class Tracker:
         tracked.restart_ordered_at = -math.inf
         self._regrouping |= dict.fromkeys((tracked, *tracked.neighbours))
         self.occupancy.remove(tracked)
+        self._has_news = True
         tracked.running = None
         for jobs in (self.running, self.slowed, self.on_request, self.limited):
             jobs.pop(tracked.job.id, None)
