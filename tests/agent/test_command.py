@@ -4,6 +4,7 @@ import ctypes.util
 import os
 import signal
 import socket
+import statistics
 import subprocess
 
 import pytest
@@ -91,3 +92,14 @@ def test_the_node_name(monkeypatch):
     assert node_name(Agent()) == "gpu3"
     monkeypatch.setenv("SLURMD_NODENAME", "node3")
     assert [node_name(Agent()), node_name(Agent(node="own"))] == ["node3", "own"]
+
+
+@needs_root
+@pytest.mark.parametrize("output", ["", "--log-every 0.1"], ids=["bar", "plain lines"])
+def test_compiling_and_evaluating_give_no_slow_speed(emulator, listener, agent, tmp_path, output):
+    phases = "--compile-for 1 --evaluate-every 2 --evaluate-for 1"
+    script = f"env CUDA_VISIBLE_DEVICES=0 train --workload llama --seconds 5 {phases} {output} >{tmp_path}/log 2>&1"
+    assert step(emulator, "6.batch", script).wait() == 0
+    speeds = [progress for progress in reports(listener, 6) if progress.speed is not None]
+    assert {progress.speed_from for progress in speeds} == {"log"}
+    assert statistics.harmonic_mean(progress.speed for progress in speeds) == pytest.approx(1000, rel=0.1)
