@@ -36,9 +36,11 @@ class Sampler:
         # A process that is frozen by its cgroup does not show as stopped.
         standing = self._owners.stopped | self._pids_of({job.job for job in frozen or ()})
         progress = self._watchers.collect(self._owners.by_job(), standing | self._pids_of(interrupted))
+        gpus = tuple(self._by_job(reading, standing) for reading in readings)
         if self._log_marks:
-            self._log_marks.update({job: sizes for job, sizes in self._watchers.log_sizes().items() if job in on_node})
-        return Sample(time_s, tuple(self._by_job(reading, standing) for reading in readings), progress, frozen)
+            sizes = {job: logs for job, logs in self._watchers.log_sizes().items() if job in on_node}
+            self._log_marks.update(sizes, at_work={use.job for gpu in gpus for use in gpu.uses if use.util_pct != 0})
+        return Sample(time_s, gpus, progress, frozen)
 
     def _with_controls(self, control: NodeControl, reading: Reading, read_at: float, on_node: Pids) -> Reading:
         here = self._owners.living(process.pid for process in reading.processes)

@@ -7,12 +7,12 @@ import json
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 OUTLIVED_SAMPLES = 2
-WRITE_EVERY = 3  # samples
+WRITE_EVERY = 6  # samples; a file for each job and sample would cost too much
 KEEP_S = 86400  # where no epilog deletes them
 TIDY_EVERY_S = 3600
 log = logging.getLogger(__name__)
@@ -34,23 +34,24 @@ class LogMarks:
         self._tidy_at = 0.0
         self._complaint: str | None = None
 
-    def update(self, sizes: Mapping[int, Sizes]) -> None:
-        """Takes the logs of the jobs that this sample found alive on a GPU."""
+    def update(self, sizes: Mapping[int, Sizes], at_work: Container[int]) -> None:
+        """Takes the logs of the jobs on the GPUs. One that is not `at_work` may be dead, and only hold its context."""
         self._jobs = {number: self._jobs.get(number) or _Job() for number in sizes}
         for number, job in self._jobs.items():
-            job.recent.append(sizes[number])
+            if number in at_work:
+                job.recent.append(sizes[number])
             job.samples_since_write += 1
         try:
             for number, job in self._jobs.items():
-                self._write_if_due(number, job)
+                self._write_if_due(number, job, sizes[number])
             self._tidy()
         except OSError as error:
             if error.strerror != self._complaint:
                 log.warning("cannot write to %s: %s", self._folder, error.strerror)
             self._complaint = error.strerror
 
-    def _write_if_due(self, number: int, job: _Job) -> None:
-        marks = {path: min(job.recent[0].get(path, 0), size) for path, size in job.recent[-1].items()}
+    def _write_if_due(self, number: int, job: _Job, sizes: Sizes) -> None:
+        marks = {path: min(job.recent[0].get(path, 0), size) for path, size in sizes.items()}
         has_new_log = not marks.keys() <= job.written.keys()
         if has_new_log or (marks and marks != job.written and job.samples_since_write >= WRITE_EVERY):
             self._folder.mkdir(mode=0o700, exist_ok=True)
