@@ -2,7 +2,7 @@
 
 The real `eaco agent` samples 8 emulated GPUs and posts, with MUNGE, to a listener. Of 32 jobs, half draw a tqdm bar ten
 times a second, and half print a plain line as often. One log of each kind is flooded with numbered lines, and the first
-starts at 10 GB, as a sparse file.
+starts at 10 GB, as a sparse file. Each reply renews every GPU's lock and power limit, and a 33rd job's freeze.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from eaco_slurm.api.desired import Desired, Freeze, Lock, PowerLimit
 from tests.agent.rig import AGENT, MUNGED, Listener, munged, step
 from tests.emulator.rig import Rig, install, until
 
@@ -20,6 +21,7 @@ GPUS, JOBS = 8, 32
 TRUE_STEPS_PER_S = 1000 * 0.96**3  # four alexnet jobs on each GPU
 FLOOD = "while :; do seq -f 'INFO loader: fetched shard %g' 3000; sleep 0.2; done"
 CORE_TARGET_PCT, MEMORY_TARGET_MIB = 1, 60
+HIGHEST_MHZ, HOLD_S = 1530, 60
 
 
 def start_jobs(rig: Rig, folder: Path) -> None:
@@ -31,9 +33,20 @@ def start_jobs(rig: Rig, folder: Path) -> None:
         if job % 2 == 0:
             command += " --log-every 0.05"
         step(rig, f"{job}.batch", f"{command} >>{folder}/{job}.log 2>&1", variables)
+    step(rig, f"{JOBS + 1}.batch", "sleep 86400")
     for job in (1, 2):
         rig.start(["sh", "-c", f"{FLOOD} >>{folder}/{job}.log"])
     until(lambda: all(len(rig.speeds(minor)) == JOBS // GPUS for minor in range(GPUS)), timeout_s=120)
+
+
+def orders() -> Desired:
+    """The lock and the limit slow nobody, so that the true speed stays known."""
+    jobs = [tuple(job for job in range(1, JOBS + 1) if job % GPUS == slot) for slot in range(GPUS)]
+    return Desired(
+        freezes=(Freeze(JOBS + 1, HOLD_S),),
+        locks=tuple(Lock(slot, jobs[slot], HIGHEST_MHZ, HOLD_S) for slot in range(GPUS)),
+        limits=tuple(PowerLimit(slot, 250, HOLD_S) for slot in range(GPUS)),
+    )
 
 
 def cpu_s(pid: int) -> float:
@@ -47,11 +60,15 @@ def peak_mib(pid: int) -> float:
 
 def measure(rig: Rig, listener: Listener, folder: Path, sample_s: float, seconds: float) -> bool:
     (folder / "eaco.toml").write_text(listener.settings(sample_s, folder / "agent"))
+    listener.desired = orders()
     agent = rig.start(AGENT, {"EACO_CONFIG": f"{folder}/eaco.toml"})
     until(lambda: len(listener.samples) > 1, timeout_s=30 + sample_s)
     before_s = cpu_s(agent.pid)
     time.sleep(seconds)
     core_pct, memory_mib = 100 * (cpu_s(agent.pid) - before_s) / seconds, peak_mib(agent.pid)
+    last = listener.samples[-1]
+    if not (last.frozen and all(gpu.controls.locked_mhz and gpu.controls.limit_w for gpu in last.gpus)):
+        sys.exit("the agent did not follow its orders")
     speeds = [progress.speed for sample in listener.samples for progress in sample.progress if progress.speed]
     errors_pct = [100 * abs(speed / TRUE_STEPS_PER_S - 1) for speed in speeds]
     print(f"{GPUS} emulated GPUs, {JOBS} jobs, a sample every {sample_s:g} s, for {seconds:g} s")

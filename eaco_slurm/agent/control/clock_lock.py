@@ -69,6 +69,8 @@ class ClockLock:
         lock = next((lock for lock in orders.desired.locks if lock.slot == self._lever.slot), None)
         if not (lock or self._lever.in_force):
             return
+        if lock and self._is_in_force(lock) and self._lever.extend(orders.received_at + lock.for_s):
+            return
         with self._lever.turn():
             self._let_go_if_lifted()
             if self._lever.was_released_since(orders.sampled_at):
@@ -105,6 +107,12 @@ class ClockLock:
             writes.lock_clock(self._lever.uuid, tuning.clocks_mhz[0], locked.clock_mhz)  # an idle GPU still slows down
             self._lever.mark(locked)
             log.info("GPU %d: its clock is locked at %d MHz", lock.slot, locked.clock_mhz)
+
+    def _is_in_force(self, lock: Lock) -> bool:
+        locked = self._lever.in_force
+        if not locked or self.why_not or self._is_lifted(locked):
+            return False
+        return (locked.jobs, locked.clock_mhz) == (lock.jobs, self._seen.tuning.supported_mhz(lock.clock_mhz))
 
     def _is_running(self, job: int) -> bool:
         table = ProcessTable()

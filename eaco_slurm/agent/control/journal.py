@@ -79,7 +79,7 @@ class Journal:
 
     def was_undone(self, name: str) -> bool:
         """Whether another process has undone a change that this one recorded. Deleting the folder undoes nothing."""
-        return not self._path(name).exists() and (self.folder / "agent.flock").exists()
+        return not os.access(f"{self.folder}/{name}.json", os.F_OK) and (self.folder / "agent.flock").exists()
 
     def note_release(self) -> None:
         self.write(_RELEASED, time.monotonic())

@@ -26,6 +26,7 @@ class Lever(Generic[Change]):
         self.changed_at = -math.inf
         self._journal, self._name = journal, f"{kind.kind}-{uuid}"
         self._refusal, self._refused_at = "", -math.inf
+        self._recorded_until = -math.inf
         left_over = journal.read(self._name, kind)  # it could not be undone at the start
         self.in_force: Change | None = replace(left_over, until=0.0) if left_over else None
 
@@ -49,6 +50,15 @@ class Lever(Generic[Change]):
 
     def record(self, change: Change) -> None:
         self._journal.write(self._name, change)
+        self._recorded_until = change.until
+
+    def extend(self, until: float) -> bool:
+        """Most orders only put off an expiry. The record's earlier one will do while half of its time is left."""
+        change, now = self.in_force, time.monotonic()
+        if not (change and (now + until) / 2 < self._recorded_until <= until and self.is_recorded):
+            return False
+        self.in_force = replace(change, until=until)
+        return True
 
     def mark(self, change: Change | None) -> None:
         """The GPU has just been changed to this."""

@@ -39,6 +39,8 @@ class PowerLimiter:
         limit = next((limit for limit in orders.desired.limits if limit.slot == self._lever.slot), None)
         if not (limit or self._lever.in_force):
             return
+        if limit and self._is_in_force(limit.limit_w) and self._lever.extend(orders.received_at + limit.for_s):
+            return
         with self._lever.turn():
             if self._lever.was_released_since(orders.sampled_at):
                 return
@@ -56,6 +58,16 @@ class PowerLimiter:
     def restore(self) -> None:
         self._lever.restore()
 
+    def _is_in_force(self, wanted_w: float) -> bool:
+        limited = self._lever.in_force
+        if not (limited and wanted_w * 1000 < limited.own_mw):
+            return False
+        return self._tuning.limit_mw == limited.limit_mw == self._possible_mw(wanted_w)
+
+    def _possible_mw(self, wanted_w: float) -> int:
+        """In whole watts, so that it reads back as it was set."""
+        return max(int(max(wanted_w, 0)) * 1000, self._tuning.lowest_limit_mw or 0)
+
     def _limit(self, wanted_w: float, until: float) -> None:
         lever, before = self._lever, self._lever.in_force
         now_mw = writes.power_limit_mw(lever.uuid)
@@ -63,8 +75,7 @@ class PowerLimiter:
         if not wanted_w * 1000 < self._own_mw:
             lever.undo()
             return
-        # In whole watts, so that it reads back as it was set.
-        limit_mw = max(int(max(wanted_w, 0)) * 1000, self._tuning.lowest_limit_mw or 0)
+        limit_mw = self._possible_mw(wanted_w)
         limited = Limited(lever.slot, until, self._own_mw, limit_mw, former_mw=now_mw)
         lever.record(limited)
         lever.in_force = limited

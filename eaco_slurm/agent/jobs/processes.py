@@ -141,9 +141,8 @@ class ProcessTable:
                 with_slurmstepd.add(_step_cgroup(cgroups))
             elif owner == job:
                 found[status.pid] = _step_cgroup(cgroups)
-            if status.pid != os.getpid():  # an agent that was started from within a job must stay awake to thaw it
-                queue += [(child, owner) for child in children[status.pid]]
-        found.pop(os.getpid(), None)
+            queue += [(child, owner) for child in children[status.pid]]
+        found.pop(os.getpid(), None)  # an agent that was started from within a job must stay awake to thaw it
         spared = with_slurmstepd | {_step_cgroup(self._read(os.getpid(), "cgroup"))}
         return {pid: None if cgroup in spared else cgroup for pid, cgroup in found.items()}
 
