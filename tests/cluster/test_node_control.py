@@ -1,0 +1,71 @@
+"""What the agent does on a node, against the real slurmstepd and the real epilog."""
+
+import json
+
+from tests.cluster.harness import wait_for
+
+# The agent's own freezer, since the daemon pauses only a guest that harms its host.
+FREEZE = b"""import sys, time
+from eaco_slurm.agent.control.freezer import Freezer
+from eaco_slurm.agent.control.journal import Journal
+from eaco_slurm.agent.control.keeper import Orders
+from eaco_slurm.api.desired import Desired, Freeze
+freezer = Freezer(Journal("/var/lib/eaco-agent"))
+freezer.obey(Orders(Desired((Freeze(int(sys.argv[1]), 600),)), time.monotonic(), time.monotonic()))
+assert freezer.confirm({}).frozen
+"""
+STATES = "for p in /proc/[0-9]*; do [ $(stat -c %U $p) != user1 ] || cut -d' ' -f3 $p/stat; done 2>/dev/null; true"
+
+
+def gpus(cluster, node):
+    return json.loads(cluster.sh("gpu-emulator show", host=node, user="root"))["gpus"]
+
+
+def test_a_frozen_job_stays_running_and_ends_as_any_other(cluster):
+    def frozen_job(node):
+        train = "train --workload alexnet --seconds 600 --workers --quiet"
+        script = f"trap 'echo cleaned up; exit 1' TERM; srun {train} & wait; sleep 60 & wait"
+        job = cluster.submit(script, f"--gres=gpu:2 --requeue -w {node}", sbatch="sbatch")
+        wait_for(lambda: sum(bool(gpu["processes"]) for gpu in gpus(cluster, node)) == 2, "both workers")
+        cluster.sh(f"/opt/eaco/bin/python - {job}", user="root", host=node, stdin=FREEZE)
+        assert states(node) == {"T"}
+        assert cluster.job(job)["JobState"] == "RUNNING"
+        return job
+
+    def states(node):
+        return set(cluster.sh(STATES, user="root", host=node).split()) - {"Z"}
+
+    def cancelled(node):
+        job = frozen_job(node)
+        cluster.sh(f"scancel {job}")
+        cluster.wait_state(job, "CANCELLED")
+        assert (states(node), "cleaned up" in cluster.log(job)) == (set(), True)
+
+    def requeued(node):
+        job = frozen_job(node)
+        cluster.sh(f"scontrol requeue {job}")
+        cluster.wait_state(job, "PENDING")
+        assert states(node) == set()
+
+    def released(node):
+        job = frozen_job(node)
+        assert cluster.sh("eaco release --node", user="root", host=node) == f"job {job}: thawed"
+        assert "T" not in states(node)
+
+    cluster.side_by_side(cancelled, requeued, released)
+
+
+def test_with_agent_and_daemon_killed_the_next_job_starts_under_no_lock(cluster):
+    job = cluster.submit("train --workload llama --seconds 600", "--gres=gpu:4 -w node1")
+    following = cluster.submit("gpu-emulator show", "--gres=gpu:4 -w node1", sbatch="sbatch")
+    # The agent is killed as soon as a lock shows, since the daemon frees the clock now and then.
+    kill = "sv once /etc/sv/agent; sv kill /etc/sv/agent"
+    watch = f"until gpu-emulator show | grep -q '\"locked_mhz\": [0-9]'; do sleep 0.2; done; {kill}"
+    cluster.admin(f"timeout 120 bash -s <<'END'\n{watch}\nEND", undo="sv up /etc/sv/agent", host="node1")
+    cluster.stop("daemon", "daemon")
+    assert any(gpu["locked_mhz"] for gpu in gpus(cluster, "node1"))
+
+    cluster.sh(f"scancel {job}")
+
+    cluster.wait_state(following, "COMPLETED")
+    assert [gpu["locked_mhz"] for gpu in json.loads(cluster.log(following))["gpus"]] == [None] * 4
