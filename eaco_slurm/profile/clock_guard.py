@@ -24,7 +24,8 @@ class ClockGuard:
         self._guard: subprocess.Popen[bytes] | None = None
         self._locked: set[str] = set()
         for reading in readings:
-            if reading.tuning.looks_locked or self._journal.read(_name(reading.gpu.uuid), Locked):
+            recorded = self._journal.read(_name(reading.gpu.uuid), Locked)
+            if recorded or reading.tuning.looks_locked:
                 raise EacoError(f"someone else has locked the clock of GPU {reading.gpu.slot}; choose another")
             if not reading.tuning.clocks_mhz:
                 raise EacoError(f"the driver lists no clocks for GPU {reading.gpu.slot}, so they cannot be locked")

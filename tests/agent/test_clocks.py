@@ -53,6 +53,17 @@ def order(node, desired):
     until(lambda: (controls(node).locked_mhz, controls(node).limit_w) == (1350, 200))
 
 
+def is_in_force(node, desired):
+    if not node.listener.samples:
+        return False
+    wanted = (
+        bool(desired.freezes),
+        next((lock.clock_mhz for lock in desired.locks), None),
+        next((limit.limit_w for limit in desired.limits), None),
+    )
+    return (bool(node.listener.samples[-1].frozen), controls(node).locked_mhz, controls(node).limit_w) == wanted
+
+
 @pytest.fixture
 def job(node):
     node.emulator.control("limit", 0, SITE_W)
@@ -200,6 +211,15 @@ def test_someone_elses_lock_is_left_alone(node, job, when):
     until(lambda: truth(node)[0] == 1350)
 
 
+def test_its_own_lock_is_not_taken_for_someone_elses_while_the_call_returns(node, job):
+    slow = "from eaco_slurm.agent.gpu import writes; import time; lock = writes.lock_clock\n"
+    slow += "writes.lock_clock = lambda *arguments: (lock(*arguments), time.sleep(0.5))\n"
+    node.listener.desired = Desired(locks=(LOCK,))
+    node.start_agent(command=[sys.executable, "-c", slow + EACO[-1], "agent"])
+    until(lambda: controls(node).locked_mhz)
+    assert {sample.gpus[0].controls.why_no_lock for sample in node.listener.samples} == {None}
+
+
 def test_a_lock_that_someone_has_reset_is_set_again(node, job):
     node.listener.desired = Desired(locks=(LOCK,))
     node.start_agent()
@@ -249,12 +269,13 @@ def test_a_driver_that_refuses_is_reported_and_logged_once(node, job, fault, cau
 def test_sigkill_at_every_step_leaves_nothing_that_release_cannot_undo(node, job, steps):
     (node.folder / "eaco.toml").write_text(node.listener.settings(0.1, node.state_dir))
     for moment in range(2 * len(steps)):
+        node.listener.samples.clear()
         agent = node.emulator.start(
             [sys.executable, Path(__file__).with_name("cut_short.py"), str(moment)], node.variables
         )
         for desired in steps:
-            node.listener.desired, enough = desired, len(node.listener.samples) + 4
-            until(lambda agent=agent, enough=enough: agent.poll() or len(node.listener.samples) > enough)
+            node.listener.desired = desired
+            until(lambda agent=agent, desired=desired: agent.poll() or is_in_force(node, desired))
         assert agent.wait(30) == -signal.SIGKILL
         assert node.run(*EACO, "release", "--node").returncode == 0
         assert (truth(node), node.records()) == (FREE, [])

@@ -104,6 +104,7 @@ class ClockLock:
         elif before and before.clock_mhz == locked.clock_mhz:
             self._lever.in_force = locked
         else:
+            self._lever.changed_at = math.inf  # or a sample during the call would take our lock for someone else's
             writes.lock_clock(self._lever.uuid, tuning.clocks_mhz[0], locked.clock_mhz)  # an idle GPU still slows down
             self._lever.mark(locked)
             log.info("GPU %d: its clock is locked at %d MHz", lock.slot, locked.clock_mhz)
