@@ -15,7 +15,8 @@ from benchmarks.habits.scripts import CONSENT, FAILS, UNSAFE_TWICE, Habit, Scrip
 from tests.cluster.harness import wait_for
 
 UNDER_WAY = ("PENDING", "RUNNING", "REQUEUED")
-DEATHS_OF_COMPANY = ("out_of_memory", "clash")
+DEATHS_OF_COMPANY = {"out_of_memory", "clash"}
+NEED_NO_CONSENT = DEATHS_OF_COMPANY | {"memory"}  # a guest must leave a GPU that is nearly full
 
 # The state of each job and the content of each file, by name.
 Outcome = dict[str, str]
@@ -32,8 +33,12 @@ class Try:
 class Repeat:
     """Why a job was started again."""
 
-    is_rerun: bool  # it had died, or was about to
+    codes: frozenset[str]
     reason: str
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.codes <= DEATHS_OF_COMPANY
 
 
 def expected(script: Script) -> Outcome:
@@ -101,7 +106,7 @@ class Records:
 
     def broken_rules(self, runs: list[Run]) -> dict[str, list[str]]:
         """The ids of the jobs that were wronged, even if they ended as they should."""
-        restarted = {job for job, repeat in self.repeats.items() if not repeat.is_rerun}
+        restarted = {job for job, repeat in self.repeats.items() if repeat.codes - NEED_NO_CONSENT}
         unwilling = [job for run in runs if not run.script.has(*CONSENT) for job in run.jobs]
         return {
             "dependants that ran early": [job for run in runs for job in self._early_dependants(run)],
@@ -148,8 +153,7 @@ class Records:
 
     def _why_repeated(self, job: str) -> Repeat:
         decisions = json.loads(self._lab.cluster.sh(f"eaco explain --json {job}", "root"))["decisions"]
-        causes = [one for one in decisions if one["action"].lower().startswith(("restart", "rerun", "move"))]
-        reasons = "; ".join(f"{one['action']}: {one['reason']}" for one in causes)
-        return Repeat(
-            all(one["code"] in DEATHS_OF_COMPANY for one in causes) and bool(causes), reasons or "unexplained"
-        )
+        causes = [one for one in decisions if one["action"] in ("restart", "rerun", "move")]
+        if not causes:
+            return Repeat(frozenset({"unknown"}), "eaco explain gives no reason")
+        return Repeat(frozenset(one["code"] for one in causes), "; ".join(one["reason"] for one in causes))
