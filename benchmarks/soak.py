@@ -96,7 +96,8 @@ def locked_gpus(cluster: Any) -> list[str]:
 
 def over_budget(records: Records, runs: list[Run]) -> list[str]:
     def took_s(job: str) -> int:
-        return (records.tries[job][-1].end_s or 0) - records.starts(job)[0]
+        first, last = records.tries[job][0], records.tries[job][-1]
+        return (last.end_s or 0) - (first.start_s or first.end_s or 0)
 
     allowed_s = {job: MAX_SLOWDOWN * run.script.solo_s + GRACE_S for run in runs for job in run.jobs}
     return [job for job in allowed_s if records.starts(job) and took_s(job) > allowed_s[job]]

@@ -25,7 +25,7 @@ Outcome = dict[str, str]
 @dataclass(frozen=True)
 class Try:
     state: str
-    start_s: int | None
+    start_s: int | None  # Slurm 24.11 can lose that of a try that was requeued after its end
     end_s: int | None
 
 
@@ -90,7 +90,7 @@ class Records:
         self._files = self._read([run.output for run in runs])
         self.history = json.loads(lab.cluster.sh("eaco report --json", "root"))["jobs"]
         self.shared = {row["job"] for row in self.history if row["shared_s"]}
-        self.repeats = {job: self._why_repeated(job) for run in runs for job in run.jobs if len(self.starts(job)) > 1}
+        self.repeats = {job: self._why_repeated(job) for run in runs for job in run.jobs if len(self.tries[job]) > 1}
 
     def starts(self, job: str) -> list[int]:
         return [one.start_s for one in self.tries[job] if one.start_s]

@@ -37,7 +37,7 @@ class Habit(Enum):
 
 # The percentage of scripts that are dealt each habit. So every seed has them all, in other combinations.
 PERCENT = {
-    Habit.PORT: 4,
+    Habit.PORT: 3,
     Habit.TMP: 2,
     Habit.EDITED: 10,
     Habit.LATE_PEAK: 10,
@@ -58,7 +58,7 @@ PERCENT = {
     Habit.FAILS_EARLY: 4,
     Habit.FAILS_LATE: 3,
     Habit.CATCHES: 4,
-    Habit.ARRAY: 5,
+    Habit.ARRAY: 6,
     Habit.AFTEROK: 20,
     Habit.AFTERNOTOK: 12,
     Habit.NO_LIMIT: 15,
@@ -82,9 +82,9 @@ EXCLUSIVE = [
 ]
 LIGHT = ("alexnet", "resnet18")
 WORKLOADS = {"alexnet": 7, "resnet18": 7, "resnet50": 3, "vgg16": 2, "llama": 2, "bully": 1}
-TASKS = 3
+TASKS = 2
 COMPILE_S, EVALUATE_EVERY_S, EVALUATE_S, CATCH_S = 5, 5, 2, 3
-EARLY_S, LATE_S, EARLIER_RUN_S = 3, 30, 8
+EARLY_S, LATE_S, EARLIER_RUN_S = 8, 30, 8
 DIRECTIVES = {
     Habit.ARRAY: f"#SBATCH --array=1-{TASKS}",
     Habit.PER_GPU: "#SBATCH --partition=pergpu",
@@ -166,7 +166,7 @@ def _script(name: str, habits: set[Habit], chance: random.Random) -> Script:
         habits.add(Habit.CONFIG)
         workload = chance.choice(["resnet18", "resnet50", "vgg16", "vgg16"])
     if Habit.LATE_PEAK in habits:
-        workload, seconds, peak_mib = chance.choice(LIGHT), chance.randint(16, 22), chance.randrange(24, 32) * 1000
+        workload, seconds, peak_mib = chance.choice(LIGHT), chance.randint(16, 22), chance.randrange(28, 33) * 1000
         # A late peak matters most where the history has not seen it, or where the job cannot be rerun.
         if Habit.EDITED not in habits and chance.random() < 1 / 2:
             habits.add(Habit.NEW)
@@ -175,7 +175,8 @@ def _script(name: str, habits: set[Habit], chance: random.Random) -> Script:
     if Habit.WORKERS in habits:
         gpus = 2
     if habits & WHOLE_NODE:
-        workload, gpus = chance.choice(LIGHT), 4
+        habits.add(Habit.ARRAY)  # so that it has a twin to collide with
+        workload, seconds, gpus = chance.choice(LIGHT), chance.randint(8, 12), 4
     if habits & FAILS:
         seconds = EARLY_S if Habit.FAILS_EARLY in habits else LATE_S
     return Script(name, chance.choice(["user1", "user2"]), frozenset(habits), workload, seconds, gpus, peak_mib)
