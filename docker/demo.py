@@ -1,10 +1,12 @@
-"""Runs the scripts in demo-jobs on the test cluster twice, with sbatch and with eaco-sbatch, and compares the two."""
+"""Runs the scripts in demo-jobs on the test cluster with sbatch and with eaco-sbatch, and compares the two.
+
+The light jobs save energy by sharing GPUs, and the heavy one by a lower clock.
+"""
 
 import json
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -12,18 +14,15 @@ from typing import Any
 SCRIPTS = "/opt/source/docker/demo-jobs"  # in the cluster's image
 OURS = [[f"{SCRIPTS}/from-config.sh", f"{SCRIPTS}/resnet50.conf"], [f"{SCRIPTS}/with-tee.sh"], [f"{SCRIPTS}/sweep.sh"]]
 THEIRS = [[f"{SCRIPTS}/plain.sh"]] * 2
+HEAVY = f"{SCRIPTS}/llama.sh"
 LEAST_SAVING = 0.25
+LEAST_CLOCK_SAVING = 0.08
 SHOW_EVERY_S = 10
 PATIENCE_S = 300
 NODE_ENERGY = "node energy of all jobs (Wh)"
+GPU_ENERGY = "GPU energy (Wh)"
 
 Job = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Run:
-    jobs: list[Job]  # as in `eaco report --json`
-    unmarked: list[str]  # the ids of user1's jobs that Slurm got without EaCO's marker
 
 
 def on_cluster(*command: str, user: str = "root") -> str:
@@ -68,22 +67,38 @@ def measured(ids: list[str]) -> list[Job]:
     sys.exit("demo: the history lacks some of the jobs; see `docker/cluster compose logs daemon`")
 
 
-def run_jobs(sbatch: str) -> Run:
-    theirs = [on_cluster("sbatch", "--parsable", *script, user="user2") for script in THEIRS]
-    ours = [on_cluster(sbatch, "--parsable", *script, user="user1") for script in OURS]
-    unmarked = [job for job in ours if "eaco-job:" not in queue([job], "admin_comment:4096")[0]]
-    follow(theirs + ours)
-    jobs = measured(theirs + ours)
+def submit(sbatch: str, script: list[str], user: str = "user1") -> str:
+    job = on_cluster(sbatch, "--parsable", *script, user=user)
+    if sbatch == "eaco-sbatch" and "eaco-job:" not in queue([job], "admin_comment:4096")[0]:
+        print(
+            f"  The machine was too busy for the daemon to answer eaco-sbatch in time, so job {job} went to plain "
+            "sbatch and saves nothing. Try again when it is quiet."
+        )
+    return job
+
+
+def finish(ids: list[str]) -> list[Job]:
+    follow(ids)
+    jobs = measured(ids)
     failed = [job["job"] for job in jobs if job["state"] != "COMPLETED" or job["node_energy_j"] is None]
     if failed:
         sys.exit(f"demo: jobs {', '.join(failed)} failed or were not measured; see `docker/cluster run eaco report`")
-    return Run(jobs, unmarked)
+    return jobs
+
+
+def run_light_jobs(sbatch: str) -> list[Job]:
+    theirs = [submit("sbatch", script, user="user2") for script in THEIRS]
+    return finish(theirs + [submit(sbatch, script) for script in OURS])
+
+
+def gpu_energy_wh(job: Job) -> float:
+    return float(job["gpu_energy_j"] + job["idle_energy_j"]) / 3600
 
 
 def figures(jobs: list[Job]) -> dict[str, float]:
     rows = {
         NODE_ENERGY: sum(job["node_energy_j"] for job in jobs) / 3600,
-        "GPU energy of all jobs (Wh)": sum(job["gpu_energy_j"] + job["idle_energy_j"] for job in jobs) / 3600,
+        "GPU energy of all jobs (Wh)": sum(map(gpu_energy_wh, jobs)),
     }
     for user in ("user1", "user2"):
         own = [job for job in jobs if job["user"] == user]
@@ -93,39 +108,61 @@ def figures(jobs: list[Job]) -> dict[str, float]:
     return rows
 
 
-def compare(plain: Run, shared: Run) -> int:
-    """Print the two runs side by side, and return the demo's exit code."""
-    before, after = figures(plain.jobs), figures(shared.jobs)
+def print_table(before: dict[str, float], after: dict[str, float]) -> None:
     print(f"\n{'Emulated':<30}{'sbatch':>10}{'eaco-sbatch':>14}{'change':>10}")
     for name in before:
         change = f"{after[name] - before[name]:+.0f} s" if "wait" in name else f"{after[name] / before[name] - 1:+.0%}"
         print(f"{name:<30}{before[name]:>10.1f}{after[name]:>14.1f}{change:>10}")
-    restarts = [sum(job["restarts"] for job in run.jobs) for run in (plain, shared)]
+
+
+def show_sharing() -> list[str]:
+    """Returns the targets that it has missed."""
+    print("\nuser1 has a job with a config file, one that pipes to tee, and a sweep of 12 tasks with no --time.")
+    print("user2 has two jobs, and always uses plain sbatch.")
+    print("\n1. With sbatch. EaCO only measures, which fills its history.", flush=True)
+    plain = run_light_jobs("sbatch")
+    print("\n2. The same scripts, and user1 types eaco-sbatch. Light jobs share GPUs.", flush=True)
+    shared = run_light_jobs("eaco-sbatch")
+    before, after = figures(plain), figures(shared)
+    print_table(before, after)
+    restarts = [sum(job["restarts"] for job in jobs) for jobs in (plain, shared)]
     print(f"{'restarts':<30}{restarts[0]:>10}{restarts[1]:>14}")
     print("\nBoth energies count an empty node as off. On nodes that idle instead, most of this saving is gone.")
-    if shared.unmarked:
-        print(
-            f"\nThe machine was too busy for the daemon to answer eaco-sbatch in time, so job "
-            f"{' and '.join(shared.unmarked)} went to plain sbatch and could not share. Try again when it is quiet."
-        )
-    saving = 1 - after[NODE_ENERGY] / before[NODE_ENERGY]
-    if saving < LEAST_SAVING:
-        print(f"\ndemo: it saved {saving:.1%} of node energy, and should save {LEAST_SAVING:.0%}.", file=sys.stderr)
-        return 1
-    return 0
+    misses = []
+    if (saving := 1 - after[NODE_ENERGY] / before[NODE_ENERGY]) < LEAST_SAVING:
+        misses.append(f"sharing saved {saving:.1%} of node energy, and should save {LEAST_SAVING:.0%}")
+    if any(restarts):
+        misses.append("a job was restarted, and none should be")
+    return misses
+
+
+def show_clocks() -> list[str]:
+    """Returns the targets that it has missed."""
+    print(
+        "\n3. A job that fills its GPUs cannot share, so EaCO lowers their clock. It runs with both commands at once."
+    )
+    ids = [submit(sbatch, [HEAVY]) for sbatch in ("sbatch", "eaco-sbatch")]
+    plain, tuned = sorted(finish(ids), key=lambda job: ids.index(job["job"]))
+    before, after = ({GPU_ENERGY: gpu_energy_wh(job), "runtime (s)": job["runtime_s"]} for job in (plain, tuned))
+    print_table(before, after)
+    if tuned["locked_mhz"]:
+        print(f"\nIts clock went from {tuned['free_mhz']:.0f} to {tuned['locked_mhz']} MHz.", end=" ")
+    print("This is the GPUs' own energy; the rest of the node draws its watts for longer.")
+    misses = []
+    if (saving := 1 - after[GPU_ENERGY] / before[GPU_ENERGY]) < LEAST_CLOCK_SAVING:
+        misses.append(f"the lower clock saved {saving:.1%} of GPU energy, and should save {LEAST_CLOCK_SAVING:.0%}")
+    if tuned["over_budget"]:
+        misses.append(f"job {tuned['job']} went over its budget")
+    return misses
 
 
 def main() -> int:
     print("3 nodes of 4 emulated V100s. Slurm is real; the GPUs are not. The scripts are in docker/demo-jobs.")
-    print("user1 has a job with a config file, one that pipes to tee, and a sweep of 12 tasks with no --time.")
-    print("user2 has two jobs, and always uses plain sbatch.")
-    print("\n1. With sbatch. EaCO only measures, which fills its history.", flush=True)
-    plain = run_jobs("sbatch")
-    print("\n2. The same scripts, and user1 types eaco-sbatch.", flush=True)
-    shared = run_jobs("eaco-sbatch")
-    code = compare(plain, shared)
+    misses = show_sharing() + show_clocks()
     print("\nThe cluster is still up. Try `docker/cluster run eaco report`; end it with `docker/cluster down`.")
-    return code
+    for miss in misses:
+        print(f"demo: {miss}.", file=sys.stderr)
+    return 1 if misses else 0
 
 
 if __name__ == "__main__":
