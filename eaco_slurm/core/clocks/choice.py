@@ -8,7 +8,6 @@ from eaco_slurm.core.clocks.curve import Curve, depth_of
 from eaco_slurm.core.model import ClockRange
 
 FIRST_REACH, REACH = 0.15, 0.08  # how deep a job is tried at first, and then below its deepest point
-LEAST_GAIN = 0.004  # of the cost, for which a lock is worth its probes
 # The depths of successive rounds, against the best one. Without these a curve would be known at one point only.
 WOBBLE = 1.0, 0.85, 1.0, 1.15
 
@@ -26,6 +25,7 @@ class Candidate(NamedTuple):
     slack_s: float  # that it may risk
     unspent_s: float  # of what its progress has earned
     horizon_s: float  # over which it spends that
+    least_gain: float  # of the cost, for which a lock is worth while
 
 
 class Choice(NamedTuple):
@@ -40,8 +40,7 @@ def choose(jobs: Sequence[Candidate], clocks: ClockRange, other_w: float, round_
     """`other_w` is what each second of these jobs costs beside their GPUs. `turn` counts their rounds."""
     free_mhz = max(job.free_mhz for job in jobs)
     reach = max(FIRST_REACH, REACH + min(job.curve.deepest for job in jobs))
-    free_cost = sum(job.draw_w for job in jobs) + other_w
-    best, least_cost, affordable = None, free_cost * (1 - LEAST_GAIN), []
+    best, least_cost, affordable = None, _cost_to_beat(jobs, other_w), []
     for clock_mhz in _below(free_mhz, clocks):
         if depth_of(clock_mhz, free_mhz) > reach:
             break
@@ -56,11 +55,12 @@ def choose(jobs: Sequence[Candidate], clocks: ClockRange, other_w: float, round_
             best, least_cost = clock_mhz, cost
     if best is None:
         return Choice(None)
-    wanted = depth_of(best, free_mhz) * WOBBLE[turn % len(WOBBLE)] if best != affordable[-1] else math.inf
-    clock_mhz = best if wanted == math.inf else min(affordable, key=lambda mhz: abs(depth_of(mhz, free_mhz) - wanted))
+    wobble = 1.0 if best == affordable[-1] else WOBBLE[turn % len(WOBBLE)]
+    wanted = depth_of(best, free_mhz) * wobble
+    clock_mhz = min(affordable, key=lambda mhz: abs(depth_of(mhz, free_mhz) - wanted))
     slowdown, draw_w = _expected(jobs, clock_mhz)
     lasts_s = min(round_s, *(_slack_lasts_s(job, clock_mhz, clocks) for job in jobs))
-    return Choice(clock_mhz, lasts_s, slowdown, slowdown * draw_w / (free_cost - other_w), would_gain=True)
+    return Choice(clock_mhz, lasts_s, slowdown, slowdown * draw_w / sum(job.draw_w for job in jobs), would_gain=True)
 
 
 def _below(free_mhz: float, clocks: ClockRange) -> Iterator[int]:
@@ -78,10 +78,14 @@ def _expected(jobs: Sequence[Candidate], clock_mhz: float) -> tuple[float, float
     return slowdown, draw_w
 
 
+def _cost_to_beat(jobs: Sequence[Candidate], other_w: float) -> float:
+    return (sum(job.draw_w for job in jobs) + other_w) * (1 - max(job.least_gain for job in jobs))
+
+
 def _would_gain(jobs: Sequence[Candidate], clocks: ClockRange, other_w: float) -> bool:
     clock_mhz = max(max(job.free_mhz for job in jobs) * math.exp(-REACH), clocks.lowest_mhz)
     slowdown, draw_w = _expected(jobs, clock_mhz)
-    return slowdown * (draw_w + other_w) < (sum(job.draw_w for job in jobs) + other_w) * (1 - LEAST_GAIN)
+    return slowdown * (draw_w + other_w) < _cost_to_beat(jobs, other_w)
 
 
 def _can_afford(job: Candidate, clock_mhz: int, free_mhz: float, clocks: ClockRange, round_s: float) -> bool:

@@ -24,6 +24,8 @@ PROBE_SHARE = 0.06  # of a round
 SHORTEST_PROBE = 3  # readings
 # The share of its budget that a job which is light enough to share may spend on its clock. The rest is for company.
 LIGHT_SHARE = 0.7
+# Of the cost, for which a lock is worth its probes, and for which it is worth slack that company could use.
+LEAST_GAIN, LEAST_LIGHT_GAIN = 0.004, 0.02
 NO_GAIN = Reason(Code.NO_GAIN, "a lower clock would save too little for the time that it costs")
 NO_SLACK = Reason(Code.BUDGET, "its budget leaves no room for a lower clock now")
 OTHERS_WAIT = Reason(Code.OTHERS_WAIT, "other jobs are waiting for its nodes, so it keeps its free clock")
@@ -126,6 +128,7 @@ class Planner:
             ledger.slack_s - _reserve_s(tracked),
             unspent_s=budget * share * ledger.progress_s - ledger.lost_s,
             horizon_s=max(2 * round_s, ledger.progress_s / 3),
+            least_gain=LEAST_LIGHT_GAIN if may_share else LEAST_GAIN,
         )
 
     def _fit_limits(self, jobs: Sequence[TrackedJob], choice: Choice, worst_loss: float, gives_way: bool) -> Plan:
