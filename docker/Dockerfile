@@ -26,6 +26,11 @@ RUN pip_into() { python3 -m venv "$1" && "$1/bin/pip" install --no-cache-dir $2;
     && useradd -m -s /bin/bash -u 1001 user1 && useradd -m -s /bin/bash -u 1002 user2 \
     && install -d -o slurm /var/lib/eaco /var/spool/slurmctld /var/lib/power && install -d -o munge /run/munge
 
+# Debian's PyTorch is for the CPU alone, and a fraction of the size of PyPI's.
+RUN apt-get update && apt-get install -y --no-install-recommends python3-torch \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv --system-site-packages /opt/lightning && /opt/lightning/bin/pip install --no-cache-dir lightning
+
 COPY source /opt/source
 RUN make -C /opt/source/docker/emulator install \
     && /opt/eaco/bin/pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \

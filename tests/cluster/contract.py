@@ -174,7 +174,8 @@ def requeue():
         apply.restart(SLURM, job, LATER_S)
     apply.hand_back(SLURM, look("plain", until=lambda job: job.state == "PENDING"))
     job = look("plain", until=lambda job: job.state == "RUNNING")
-    assert (job.restarts, job.asked.per_node, job.limit_min, job.nice, job.note) == (1, "gres/gpu:1", 10, 7, Note())
+    assert (job.restarts, job.asked.per_node, job.limit_min, job.nice) == (1, "gres/gpu:1", 10, 7)
+    assert job.note == Note().following(job.note)
 
 
 def release():

@@ -85,6 +85,11 @@ class Cluster:
     def status(self, user="root"):
         return json.loads(self.sh("eaco status --json", user=user))
 
+    def is_paused(self, job):
+        return any(
+            one["job"] == job and one["state"] == "paused" for gpu in self.status()["gpus"] for one in gpu["jobs"]
+        )
+
     def gpus_of(self, job, user="user1"):
         """The UUIDs that `train` reports in its latest start, once it has started."""
         lines = wait_for(lambda: re.findall(r"(?m)^.*GPU-.*$", self.log(job, user)), f"job {job} to train")

@@ -16,13 +16,14 @@ def keeps_budget(row, work_s):
 
 def test_a_guest_that_harms_its_host_is_undone(cluster, history):
     def a_bully_is_found_in_its_trial_and_not_tried_again(node):
-        where = f"-w {node} --gres=gpu:1"
+        where = f"-w {node} --gres=gpu:1 --requeue"
         host = cluster.submit(train("resnet50", 45), where)
         guest = cluster.submit(train("bully", 20), f"{where} {history['bully']}")
         assert cluster.gpus_of(guest) == cluster.gpus_of(host)
         assert "its host ran" in cluster.wait_decision(guest, "restart")
         wait_for(lambda: cluster.gpus_of(guest) != cluster.gpus_of(host), "the guest to start elsewhere")
         assert len(re.findall("GPU-", cluster.log(guest))) == 2, "the first try's log is kept"
+        assert len(re.findall("(?m)^eaco: this job is restarted: it", cluster.log(guest))) == 1
         again = cluster.submit(train("bully", 1), f"{where} {history['bully']}")
         assert cluster.gpus_of(again) != cluster.gpus_of(host)
         rows = cluster.report(host, guest)
@@ -37,7 +38,7 @@ def test_a_guest_that_harms_its_host_is_undone(cluster, history):
         host = cluster.submit(train("resnet50", 70, "--quiet"), f"{where} -t 2 {history['quiet']}")
         guest = cluster.submit(train("resnet18", 300, "--turn-bad-after 22"), f"{where} -t 1 {history['turncoat']}")
         assert cluster.gpus_of(guest) == cluster.gpus_of(host)
-        cluster.wait_state(guest, "STOPPED", timeout_s=100)
+        wait_for(lambda: cluster.is_paused(guest), "the guest to be paused", timeout_s=100)
         cluster.wait_state(host, "COMPLETED")
         assert keeps_budget(cluster.report(host)[host], 70)
         fields = cluster.wait_state(guest, "RUNNING")

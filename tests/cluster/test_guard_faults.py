@@ -22,7 +22,8 @@ def test_the_wait_for_a_checkpoint(cluster, history):
     def the_host_is_guarded_meanwhile(node):
         try:
             guest = asked_guest(node, f"srun {TURNS_BAD}", f"--eaco-checkpoint-signal USR1 {history['deaf']}")
-            assert cluster.wait_state(guest, "STOPPED")["Restarts"] == "0"
+            wait_for(lambda: cluster.is_paused(guest), "the guest to be paused")
+            assert cluster.job(guest)["Restarts"] == "0"
         finally:
             may_restart_daemon.set()
 
@@ -62,6 +63,6 @@ def test_a_hung_slurmdbd_does_not_stop_the_guard(cluster, history):
     cluster.start("daemon", "daemon")
     wait_for(cluster.is_ready, "the daemon to look at Slurm", timeout_s=20)
     host = cluster.submit(train("resnet50", 300), "-w node1 --gres=gpu:1")
-    guest = cluster.submit(train("bully", 300), f"-w node1 --gres=gpu:1 {history['unaccounted']}")
+    guest = cluster.submit(train("bully", 300), f"-w node1 --gres=gpu:1 --requeue {history['unaccounted']}")
     assert cluster.gpus_of(guest) == cluster.gpus_of(host)
     cluster.wait_decision(guest, "restart", timeout_s=25)

@@ -6,7 +6,8 @@ import pytest
 
 from tests.cluster.harness import train, wait_for
 
-LISTENS = train("alexnet", 12, "--port 29500")
+CONF = "/etc/slurm/slurm.conf"
+LISTENS = train("alexnet", 3, "--port 29500")
 SPIKES = train("resnet18", 6, "--grow-to 20000 --grow-after 3")  # beyond what vgg16 leaves of a GPU
 
 
@@ -88,9 +89,7 @@ def test_a_job_that_runs_out_of_memory_in_company(cluster, light):
 def test_a_rerun_needs_no_daemon_and_no_agent(cluster, light):
     (options,) = light(1)
     go = cluster.sh("mktemp -u -p $HOME")
-    hosts = cluster.submit(f"srun {train('vgg16', 600)}", "-w node[1-2] --gres=gpu:1 -t 30")
-    cluster.gpus_of(hosts)
-    wait_for(lambda: cluster.sh("eaco status").count(hosts) >= 2, "the host to be seen")
+    start_host(cluster, "node1")
     script = f"until [ -e {go} ]; do sleep 0.2; done; {SPIKES}"
     job = cluster.submit(script, f"-w node1 {options}")
     following = dependants(cluster, job)
@@ -99,31 +98,44 @@ def test_a_rerun_needs_no_daemon_and_no_agent(cluster, light):
     cluster.stop("agent", "node1")
     cluster.sh(f"touch {go}")
 
-    assert_rerun(cluster, job, "", following)
+    assert_rerun(cluster, job, "out of memory", following)
 
 
 @pytest.mark.usefixtures("history")
-def test_jobs_that_clash_on_a_node(cluster, light):
+def test_a_guest_finds_its_folder_taken_or_just_fails(cluster, light):
     folder, silent = light(2)
+    mailer = "printf '#!/bin/sh\\necho \"$SLURM_JOB_ID $SLURM_JOB_MAIL_TYPE\" >> /tmp/mails\\n' > /tmp/mailer"
+    cluster.admin(
+        f"{mailer}; chmod 755 /tmp/mailer; sed -i.own 's,/bin/true,/tmp/mailer,' {CONF}; scontrol reconfigure",
+        undo=f"mv {CONF}.own {CONF}; rm -f /tmp/mails; scontrol reconfigure",
+        host="controller",
+    )
+    script = "mkdir /tmp/scratch && {{ {}; rmdir /tmp/scratch; }}; echo ended"
+    cluster.undo.callback(cluster.sh, "rm -rf /tmp/scratch", host="node1")
+    start_host(cluster, "node1", script.format(train("alexnet", 600)))
 
-    def a_guest_finds_its_folder_taken_or_just_fails(node):
-        script = "mkdir /tmp/scratch && {{ {}; rmdir /tmp/scratch; }}; echo ended"
-        cluster.undo.callback(cluster.sh, "rm -rf /tmp/scratch", host=node)
-        host = start_host(cluster, node, script.format(train("alexnet", 600)))
-        job = cluster.submit(script.format(train("alexnet", 2)), f"-x node2 {folder}")
-        assert_rerun(cluster, job, "temporary file or folder")
-        assert cluster.job(job)["NodeList"] != cluster.job(host)["NodeList"]
+    job = cluster.submit(script.format(train("alexnet", 2)), folder)
+    assert_rerun(cluster, job, "temporary file or folder")
+    assert cluster.job(job)["NodeList"] != "node1"
 
-        job = cluster.submit('[ "$SLURM_RESTART_COUNT" ] && echo finished', f"-w {node} {silent}")
-        assert_rerun(cluster, job, "in its trial")
+    job = cluster.submit('[ "$SLURM_RESTART_COUNT" ] && echo finished', f"-w node1 --mail-type=ALL {silent}")
+    assert_rerun(cluster, job, "in its trial")
+    wait_for(lambda: "Ended" in cluster.admin("cat /tmp/mails", host="controller"), "the last mail")
+    mails = cluster.admin("cut -d ' ' -f 2 /tmp/mails", host="controller").split()
+    assert sorted(mails) == ["Began", "Began", "Ended", "Failed", "Requeued"]
 
-    def jobs_on_two_nodes_meet_on_a_port(_):
-        start_host(cluster, "node2", train("vgg16", 600, "--port 29500"))
-        go = cluster.sh("mktemp -u -p $HOME")
-        script = f'if [ "$SLURM_RESTART_COUNT" ]; then touch {go}; echo finished; else srun {LISTENS}; fi'
-        job = cluster.submit(script, "-w node[2-3] --gres=gpu:1 -t 10")
-        assert_rerun(cluster, job, "port", dependants(cluster, job))
 
-    a_guest_finds_its_folder_taken_or_just_fails("node1")
-    cluster.reset()
-    jobs_on_two_nodes_meet_on_a_port(None)
+def test_a_job_on_two_nodes_finds_its_port_taken_on_the_second(cluster):
+    start_host(cluster, "node3", train("vgg16", 600, "--port 29500"))
+    script = f'if [ "$SLURM_RESTART_COUNT" ]; then echo finished; else srun {LISTENS}; fi'
+    job = cluster.submit(script, "-w node[2-3] --gres=gpu:1 -t 10")
+
+    assert_rerun(cluster, job, "port", dependants(cluster, job))
+
+
+def test_two_runs_of_torchrun_meet_on_its_default_port(cluster):
+    script = "/opt/lightning/bin/python -m torch.distributed.run --master-addr localhost --nproc-per-node 1 --no-python"
+    start_host(cluster, "node1", f"{script} {train('vgg16', 600)}")
+    job = cluster.submit(f"{script} {train('alexnet', 1)} 2>&1 | cat", "--gres=gpu:1 -t 10")
+
+    assert_rerun(cluster, job, "port")
