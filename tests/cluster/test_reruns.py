@@ -133,9 +133,11 @@ def test_a_job_on_two_nodes_finds_its_port_taken_on_the_second(cluster):
     assert_rerun(cluster, job, "port", dependants(cluster, job))
 
 
-def test_two_runs_of_torchrun_meet_on_its_default_port(cluster):
-    script = "/opt/lightning/bin/python -m torch.distributed.run --master-addr localhost --nproc-per-node 1 --no-python"
-    start_host(cluster, "node1", f"{script} {train('vgg16', 600)}")
-    job = cluster.submit(f"{script} {train('alexnet', 1)} 2>&1 | cat", "--gres=gpu:1 -t 10")
+def test_two_pytorch_jobs_meet_on_torchruns_default_port(cluster):
+    """Debian's PyTorch lacks libuv, which torchrun itself insists on. So the jobs open the same store directly."""
+    opens = "s = torch.distributed.TCPStore('localhost', 29500, 1, True, use_libuv=False)"
+    launch = f'/opt/lightning/bin/python -c "import subprocess, sys, torch; {opens}; subprocess.call(sys.argv[1:])"'
+    start_host(cluster, "node1", f"{launch} {train('vgg16', 600)}")
+    job = cluster.submit(f"{launch} {train('alexnet', 1)} 2>&1 | cat", "--gres=gpu:1 -t 10")
 
     assert_rerun(cluster, job, "port")
