@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Answer
 from eaco_slurm.core.model import Phase, Snapshot, Waiting
 from eaco_slurm.core.place.age import Order, behind_elders, fair_order
@@ -94,8 +93,6 @@ def obstacle(waiting: Waiting, snapshot: Snapshot) -> Reason | None:
         return Reason(Code.SHARING_OFF, snapshot.why_not_sharing)
     if waiting.obstacle:
         return waiting.obstacle
-    if waiting.job.id in snapshot.out_of_memory:
-        return lifecycle.RERUN
     return PIN_FAILED if waiting.left_until > snapshot.now_s else None
 
 
