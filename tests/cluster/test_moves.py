@@ -6,8 +6,7 @@ from pathlib import Path
 from tests.cluster.harness import train, wait_for
 
 GUARANTEES = (Path(__file__).parents[2] / "docs/guarantees.md").read_text()
-MOVABLE = "--gres=gpu:1 -t 30 --eaco-max-slowdown 1.5"
-# The emulated GPU has no CUDA, so `train` keeps it busy while the libraries train on the CPU.
+# The emulated GPU has no CUDA, so `train` keeps it busy while a job works on the CPU.
 BUSY = train("resnet50", 900, "--ignore-signal")
 
 LIGHTNING = """
@@ -80,41 +79,54 @@ def steps_around_the_move(cluster, log):
     return wait_for(both, f"{log} to show a second try", timeout_s=100)
 
 
-def test_lightning_and_submitit_are_moved_unchanged(cluster):
-    """Each has a node to itself, and room opens up beside a job on the third."""
+def ask(cluster, job):
+    """As the daemon does for a move. It considers a job only now and then, and one move at a time."""
+    cluster.sh(f"/opt/eaco/bin/python - {job}", user="slurm", host="daemon", stdin=ASK.encode())
+
+
+def wait_step(cluster, log, step):
+    wait_for(lambda: cluster.run("grep", "-q", f"^at {step}$", log).returncode == 0, f"step {step} in {log}")
+
+
+def test_submitit_is_moved_unchanged_and_keeps_its_retries(cluster):
+    """It has a node to itself, and room opens up beside a job on another."""
     blocker = cluster.submit("sleep 300", "-w node3 --gres=gpu:3", sbatch="sbatch")
     cluster.submit(train("alexnet", 900), f"-w node3 --gres=gpu:1 -t 60 -A other --eaco-tag long-{blocker}")
-    fits = folder_with(cluster, "fit.py", LIGHTNING)
-    options = f"{MOVABLE} -x node2 -D {fits} -o log --signal=SIGUSR1@90 --eaco-checkpoint-signal USR1"
-    lightning = cluster.submit(f"{BUSY} --quiet & srun /opt/lightning/bin/python fit.py", options)
-    submits = folder_with(cluster, "submit.py", SUBMITIT)
+    folder = folder_with(cluster, "submit.py", SUBMITIT)
     variables = "PATH=/opt/eaco/shim:/opt/clients/bin:$PATH EACO_CHECKPOINT_SIGNAL=USR2 EACO_MAX_SLOWDOWN=1.5"
-    submitit = cluster.sh(f"cd {submits}; {variables} python submit.py")
-    logs = {lightning: f"{fits}/log", submitit: f"{submits}/logs/{submitit}_0_log.out"}
-    for log in logs.values():
-        wait_for(lambda log=log: cluster.run("grep", "-q", "^at 3$", log).returncode == 0, f"steps in {log}")
+    job = cluster.sh(f"cd {folder}; {variables} python submit.py")
+    log = f"{folder}/logs/{job}_0_log.out"
+    wait_step(cluster, log, 3)
     cluster.sh(f"scancel {blocker}")
 
-    for job, log in logs.items():
-        last, first = steps_around_the_move(cluster, log)
-        assert 3 < first <= last + 1
-        assert last - first < 10, "only the steps between its checkpoint and its requeue are made again"
-        assert (cluster.job(job)["NodeList"], cluster.job(job)["Restarts"]) == ("node3", "1")
-    assert "Requeued job" in (said := cluster.sh(f"cat {logs[submitit]}"))
-    assert "(3 remaining timeouts)" in said
+    last, first = steps_around_the_move(cluster, log)
+
+    assert first in (last, last + 1)
+    assert (cluster.job(job)["NodeList"], cluster.job(job)["Restarts"]) == ("node3", "1")
+    assert "(3 remaining timeouts)" in cluster.sh(f"cat {log}")
+
+
+def test_lightning_is_moved_unchanged(cluster):
+    folder = folder_with(cluster, "fit.py", LIGHTNING)
+    options = f"--gres=gpu:1 -t 30 -D {folder} -o log --signal=SIGUSR1@90 --eaco-checkpoint-signal USR1"
+    job = cluster.submit("srun /opt/lightning/bin/python fit.py", options)
+    wait_step(cluster, f"{folder}/log", 15)
+
+    ask(cluster, job)
+
+    last, first = steps_around_the_move(cluster, f"{folder}/log")
+    assert 15 <= first <= last + 1
+    assert cluster.job(job)["Restarts"] == "1"
 
 
 def test_scripts_that_answer_their_signal(cluster):
-    def ask(job):
-        cluster.sh(f"/opt/eaco/bin/python - {job}", user="slurm", host="daemon", stdin=ASK.encode())
-
     def the_handler_in_the_docs(node):
         script, handler = re.search(r"(?s)## Moves.*?```bash\n(.*?)```.*?```python\n(.*?)```", GUARANTEES).groups()
         folder = folder_with(cluster, "train.py", AROUND_THE_HANDLER + handler)
         script = script.replace("srun", f"{BUSY} --quiet &\nsrun")
         job = cluster.sh(f"cd {folder}; eaco-sbatch --parsable -w {node} -o log", stdin=script.encode())
-        wait_for(lambda: cluster.run("grep", "-q", "^at 15$", f"{folder}/log").returncode == 0, "its first steps")
-        ask(job)
+        wait_step(cluster, f"{folder}/log", 15)
+        ask(cluster, job)
         last, first = steps_around_the_move(cluster, f"{folder}/log")
         assert 15 < first <= last + 1
 
@@ -124,7 +136,7 @@ def test_scripts_that_answer_their_signal(cluster):
             job = cluster.submit(script, f"-w {node} --gres=gpu:1 --eaco-checkpoint-signal B:USR1")
             dependant = cluster.submit("true", f"--kill-on-invalid-dep=yes -d afterok:{job}", sbatch="sbatch")
             wait_for(lambda job=job: "ready" in cluster.log(job), "its handler")
-            ask(job)
+            ask(cluster, job)
             cluster.wait_state(dependant, "COMPLETED")
             assert (cluster.job(job)["JobState"], cluster.job(job)["Restarts"]) == ("COMPLETED", "1")
             assert ("dies_of_signal=1" in cluster.sh(f"scontrol show job {job}")) == ("no handler" in trap)

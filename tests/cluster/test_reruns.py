@@ -24,7 +24,7 @@ def light(cluster):
 
 
 def start_host(cluster, node, command=None):
-    host = cluster.submit(command or train("vgg16", 600), f"-w {node} --gres=gpu:1 -t 30")
+    host = cluster.submit(command or train("vgg16", 600), f"-w {node} --gres=gpu:1 -t 30 --requeue")
     cluster.gpus_of(host)
     return host
 
