@@ -9,9 +9,19 @@ from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import Occupancy
 
 LEAST_ALPHA = 0.001  # keeps the price of time finite
+MOST_SCARCITY = 4.0
 
 
-def other_w(jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, nodes_sleep: bool) -> float:
+def scarcity(occupancy: Occupancy) -> float:
+    """The factor on the price of time. The fuller a cluster is, the sooner a slower job makes others wait."""
+    usable = sum(node.gpu_count for node in occupancy.nodes.values() if node.usable)
+    unused = sum(occupancy.unused_gpus().values())
+    return min(usable / unused, MOST_SCARCITY) if unused else MOST_SCARCITY
+
+
+def other_w(
+    jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, scarcity: float, nodes_sleep: bool
+) -> float:
     """For jobs that get one clock. It weighs the nodes as a placement does.
 
     A job's time is priced by the node and not by the GPU, since its owner waits as long for a small job as for a large.
@@ -23,7 +33,7 @@ def other_w(jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, 
     total_w = 0.0
     for name, gpus in taken.items():
         node = occupancy.nodes[name]
-        total_w += (1 - alpha) / alpha * static_w(node) * users[name]
+        total_w += scarcity * (1 - alpha) / alpha * static_w(node) * users[name]
         total_w -= node.gpu_idle_w * (uses[name] - gpus)  # which each job on a shared GPU has counted as its own
         if nodes_sleep:
             total_w += GPU_WEIGHT * node.base_w * gpus / node.gpu_count
