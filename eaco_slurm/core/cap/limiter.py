@@ -142,7 +142,7 @@ class Limiter:
 
     def _for_absent(self, snapshot: Snapshot) -> dict[Gpu, float]:
         """What a node that sleeps or is silent gets with its first reply: the lowest limits, or those that it had."""
-        limits_w = {}
+        limits_w: dict[Gpu, float] = {}
         for node in snapshot.nodes:
             if node.power and not node.awake and self._tracker.occupancy.is_empty(node.name):
                 limits_w |= {Gpu(node.name, slot): node.power.lowest_w for slot in range(node.gpu_count)}
