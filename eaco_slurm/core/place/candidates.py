@@ -20,6 +20,7 @@ class Candidates:
         self._with_free_gpus: dict[str, Capacity] = {}
         self._hosting: dict[str, Capacity] = {}
         self._hosting_by_group: dict[str, list[Capacity]] = {}
+        self._with_room: dict[int, list[Capacity | Node]] = {}
         self._empty: dict[str, Node] | None = None
         self._most_free: int | None = None
         for node in self.occupancy.nodes_in_use():
@@ -33,6 +34,13 @@ class Candidates:
             empty = (node.gpu_count - len(node.closed) for node in self._empty_nodes().values())
             self._most_free = max(chain(in_use, empty), default=0)
         return self._most_free
+
+    def with_room(self, gpus: int) -> list[Capacity | Node]:
+        """The nodes that have so many free GPUs. Each stays the same object while nothing on it changes."""
+        if gpus not in self._with_room:
+            in_use = (capacity for capacity in self._with_free_gpus.values() if len(capacity.free) >= gpus)
+            self._with_room[gpus] = [*in_use, *self._empty_nodes().values()]
+        return self._with_room[gpus]
 
     def hosting(self, group: str) -> list[Capacity]:
         """The nodes on which a job of this sharing group could be a guest."""
@@ -72,7 +80,7 @@ class Candidates:
     def take(self, tracked: TrackedJob, waiting: Waiting, gpus: tuple[Gpu, ...]) -> None:
         self.occupancy.add(tracked, gpus)
         self._tentative.append(tracked)
-        self._most_free, self._hosting_by_group = None, {}
+        self._most_free, self._hosting_by_group, self._with_room = None, {}, {}
         for name in dict.fromkeys(gpu.node for gpu in gpus):
             cpus, ram_mib = self._spent.get(name, (0, 0))
             self._spent[name] = cpus + waiting.cpus, ram_mib + waiting.ram_mib

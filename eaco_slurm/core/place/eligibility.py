@@ -1,13 +1,12 @@
 """Keeps the waiting jobs in their order from cycle to cycle, and says which of them EaCO may place."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from eaco_slurm.core.actions import Answer
 from eaco_slurm.core.model import Phase, Snapshot, Waiting
 from eaco_slurm.core.place.age import Order, behind_elders, fair_order
-from eaco_slurm.core.place.capacity import Capacity
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.state.job import TrackedJob
 
@@ -24,7 +23,7 @@ class Entry:
     is_ordinary: bool  # a single job that waits for nothing but a place from EaCO
     tracked: TrackedJob | None = None
     answer: Answer | None = None  # the last that it was given
-    refused_by: Sequence[Capacity] = ()  # the nodes with hosts that had no place for it…
+    refused_by: object = None  # the openings that had no place for it…
     retry_at: float = 0.0  # …and when they are asked again, unless they change sooner
 
     @property
@@ -36,6 +35,7 @@ class Line:
     def __init__(self) -> None:
         self.ready: list[Entry] = []  # those that wait only for resources, the first ahead
         self.upcoming: list[Entry] = []  # those that wait for a time or a dependency
+        self.shifts = 0  # how often a job has left the line or changed its place, which can let another pass
         self._entries: dict[str, Entry] = {}
         self._listed: tuple[Waiting, ...] | None = None
         self._by_order: list[Entry] = []
@@ -43,7 +43,10 @@ class Line:
     def update(self, snapshot: Snapshot) -> None:
         if snapshot.waiting is not self._listed:
             self._listed = snapshot.waiting
+            before = self._entries
             self._entries = {entry.waiting.job.id: entry for entry in self._current(snapshot)}
+            if not all(_stands_still(entry, self._entries.get(job_id)) for job_id, entry in before.items()):
+                self.shifts += 1
             self._by_order = sorted(self._entries.values(), key=attrgetter("order"))
             if snapshot.site.age_weight:
                 self._reorder_lost_ages(snapshot)
@@ -73,6 +76,13 @@ class Line:
                 order = fair_order(waiting, snapshot.site, snapshot.now_s)
                 entry = Entry(waiting, order, _is_ordinary(waiting), answer=entry.answer if entry else None)
             yield entry
+
+
+def _stands_still(before: Entry, now: Entry | None) -> bool:
+    if now is None or now is before:
+        return now is before
+    one, other = before.waiting, now.waiting
+    return before.order == now.order and replace(one, leased_until=other.leased_until) == other
 
 
 def _is_ordinary(waiting: Waiting) -> bool:

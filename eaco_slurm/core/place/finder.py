@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from functools import cached_property, lru_cache
 
 from eaco_slurm.core.actions import Queue
+from eaco_slurm.core.model import Job
 from eaco_slurm.core.place.admission import why_never_guest
-from eaco_slurm.core.place.eligibility import Entry
+from eaco_slurm.core.place.eligibility import Entry, Line
 from eaco_slurm.core.place.offers import Choice
 from eaco_slurm.core.place.search import Cluster, Search
 from eaco_slurm.core.reasons import Code, Reason
@@ -20,12 +21,12 @@ NO_HOST = Reason(Code.FULL, "no job can host it")
 
 
 class Finder:
-    def __init__(self, cluster: Cluster, jobs: int) -> None:
+    def __init__(self, cluster: Cluster, line: Line) -> None:
         self._cluster, self._candidates, self._budgets = cluster, cluster.candidates, cluster.candidates.budgets
-        self._effort = 0
+        self._shifts, self._effort = line.shifts, 0
         self._no_room: dict[Hashable, Queue] = {}
         least, most = NODES_PER_JOB
-        self._breadth = min(max(NODES_PER_CYCLE // (2 * max(jobs, 1)), least), most)
+        self._breadth = min(max(NODES_PER_CYCLE // (2 * max(len(line.ready), 1)), least), most)
 
     @property
     def is_spent(self) -> bool:
@@ -34,10 +35,12 @@ class Finder:
     def would_refuse_again(self, entry: Entry) -> bool:
         """A quick look that spares most waiting jobs a search: nothing has opened up since the last."""
         job = entry.waiting.job
-        if not isinstance(entry.answer, Queue) or job.gpus_per_node <= self._candidates.most_free:
+        if not isinstance(entry.answer, Queue):
             return False
-        hosting = self._candidates.hosting(job.sharing_group) if job.may_requeue else None
-        return not hosting or (hosting == entry.refused_by and self._budgets.now_s < entry.retry_at)
+        has_room = job.gpus_per_node <= self._candidates.most_free
+        if not has_room and not (job.may_requeue and self._candidates.hosting(job.sharing_group)):
+            return True
+        return self._budgets.now_s < entry.retry_at and self._openings(job) == entry.refused_by
 
     def find(self, entry: Entry, tracked: TrackedJob) -> tuple[Choice, Search] | Queue:
         job, now_s, why_alone = tracked.job, self._budgets.now_s, why_never_guest(tracked)
@@ -46,9 +49,16 @@ class Finder:
         found = self._no_room.get(twin) or self._search(entry, tracked)
         if isinstance(found, Queue):
             self._no_room[twin] = found
-            entry.refused_by, entry.retry_at = hosting, now_s + tracked.rules.trial_s
+            entry.refused_by, entry.retry_at = self._openings(job), now_s + tracked.rules.trial_s
             return Queue(job.id, _no_room(why_alone) if why_alone else found.reason, found.refused)
         return found
+
+    def _openings(self, job: Job) -> object:
+        hosting = self._candidates.hosting(job.sharing_group) if job.may_requeue else None
+        if job.gpus_per_node > self._candidates.most_free:
+            return hosting
+        # Free GPUs that it did not get are promised to jobs ahead of it.
+        return hosting, self._candidates.with_room(job.gpus_per_node), self._shifts
 
     def _search(self, entry: Entry, tracked: TrackedJob) -> tuple[Choice, Search] | Queue:
         search = Search(tracked, entry.waiting, self._budgets.of(tracked), self._cluster, self._budgets.now_s)

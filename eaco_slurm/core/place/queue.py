@@ -43,7 +43,7 @@ class QueuePass:
         self._updates = Updates(snapshot.updates_left)
         self._leases = Leases(snapshot, line, self._updates, timing.lease_s)
         self._quota = share_out(line, snapshot)
-        self._finder = Finder(cluster, len(line.ready))
+        self._finder = Finder(cluster, line)
         self._pins = Pins(snapshot, tracker, line, cluster, timing.pin_s)
         self._unsafe: set[GpuLimit] = set()
         self._holding_back: dict[GpuLimit, set[str]] = {}  # the jobs that this cycle leases for each limit

@@ -11,6 +11,7 @@ from eaco_slurm.core.predict.statistics import JUMP
 from eaco_slurm.core.predict.workload_runs import WorkloadRuns, are_alike, has_ended_well, readings
 from eaco_slurm.core.traits import MAX_SKETCH, sketch_entries
 
+ANSWERS_KEPT = 256  # for each user
 NEAREST_AMONG = 200
 LEAST_LIKENESS = 0.25  # the share of their words that two runs must have in common to be worth comparing
 MOST_READINGS = 300  # that the past can weigh, since no two runs are quite alike
@@ -39,6 +40,8 @@ class Profiles:
     def __init__(self) -> None:
         self._workloads: Recent[_Workload] = Recent()  # by the digests of the workload and of its files
         self._versions = count()
+        # Every waiting job asks in every pass. These hold until the user's next run is learnt.
+        self._answers: dict[str, dict[tuple[Signature, int, str], Profile | None]] = {}
 
     def learn(self, run: Run, source: Hashable) -> None:
         """Add a run, in place of what the same `source`, a job that was still running, said before."""
@@ -48,8 +51,17 @@ class Profiles:
             known = self._workloads.renew(signature.user, key, _Workload())
             known.add(run, source)
             known.version = next(self._versions)
+            self._answers.pop(signature.user, None)
 
     def find(self, signature: Signature, gpus: int, model: str = "") -> Profile | None:
+        answers, question = self._answers.setdefault(signature.user, {}), (signature, gpus, model)
+        if question not in answers:
+            if len(answers) >= ANSWERS_KEPT:
+                answers.clear()
+            answers[question] = self._find(signature, gpus, model)
+        return answers[question]
+
+    def _find(self, signature: Signature, gpus: int, model: str) -> Profile | None:
         """Runs with other files never count. Those with unknown files count until one of its own has ended well."""
         own, *doubtful = self._sources(signature)
         if self.has_died(signature):
