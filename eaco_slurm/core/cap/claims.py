@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from eaco_slurm.core.cap.plan import Claim
 from eaco_slurm.core.clocks import curve
 from eaco_slurm.core.model import Node, PowerRange, Reading
+from eaco_slurm.core.predict.records import CurvePoint
 from eaco_slurm.core.state.job import TrackedJob
 
 HEADROOM = 1.15  # a limit slows a job whose mean draw is not this far below it, since the draw has peaks
@@ -14,6 +16,7 @@ NEAR_LIMIT = 0.7  # of its limit, below which a GPU's clock has fallen for anoth
 CLOCK_JITTER = 0.98
 USUAL_DEPTH = 0.1  # at which the flatness of a curve is taken
 FLATNESS = 1.0, 10.0  # the least and the most that is believed
+CURVES_KEPT = 16384  # since every plan asks for the flatness of every job
 
 
 def claim_of(jobs: Sequence[TrackedJob], gpus: int, power: PowerRange, idle_w: float) -> Claim:
@@ -63,6 +66,12 @@ def _affords(tracked: TrackedJob) -> float:
 def _flatness(tracked: TrackedJob, idle_w: float) -> float:
     ledger, busy = tracked.ledger, (tracked.util_pct or 100.0) / 100
     above_idle = tracked.power_w / (tracked.power_w + idle_w) if tracked.power_w else 0.8
-    fitted = curve.fit(ledger.curve, ledger.free_mhz or 0.0, busy, above_idle)
+    free_mhz = (ledger.free_mhz or 0.0) if ledger.curve else 0.0
+    return _flatness_of(ledger.curve, free_mhz, round(busy, 1), round(above_idle, 1))
+
+
+@lru_cache(maxsize=CURVES_KEPT)
+def _flatness_of(points: tuple[CurvePoint, ...], free_mhz: float, busy: float, above_idle: float) -> float:
+    fitted = curve.fit(points, free_mhz, busy, above_idle)
     flatness = -fitted.power.at(USUAL_DEPTH) / max(fitted.time.at(USUAL_DEPTH), 1e-3)
     return round(min(max(flatness, FLATNESS[0]), FLATNESS[1]), 1)

@@ -1,6 +1,7 @@
 """Shares a cap out among GPUs. Their limits add up to no more than the cap, so it holds whatever the jobs do."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,10 +41,11 @@ def share_out(cap_w: float, claims: Sequence[Claim]) -> list[float]:
             return limits_w
 
     # Then every job is slowed by as much again as every other.
+    alike = [claim._replace(gpus=claim.gpus * times) for claim, times in Counter(claims).items()]
     too_little, enough = 0.0, DEEPEST
     for _ in range(BISECTIONS):
         middle = (too_little + enough) / 2
-        if _total_w(claims, _slowed(claims, middle)) > cap_w:
+        if _total_w(alike, _slowed(alike, middle)) > cap_w:
             too_little = middle
         else:
             enough = middle
