@@ -49,7 +49,10 @@ def try_ended(job: int, node: str, uid: int, gid: int) -> None:
         return
     for record in (record for record in slurm.jobs([str(job)]) if record.raw_id == job):
         is_requeued = epilog.after_try(slurm, record, ended, logs, known, time.time())
-        if record.array_id and ((is_requeued and ended.status) or record.rerun):
+        has_failed = ended.status != 0 or not ended.by_itself
+        if record.array_id and has_failed and not (is_requeued or ended.requeued):
+            array_dependants.unmend(record.array_id)
+        elif record.array_id and ((is_requeued and has_failed) or record.rerun):
             array_dependants.mend(record.array_id)
 
 
