@@ -27,7 +27,7 @@ class Rules:
     max_util_pct: float = within(80.0, 0, 100)
     max_memory_pct: float = within(90.0, 0, 100)
     memory_margin: float = within(1.05, 1, 2)
-    unsure_memory_margin: float = within(1.5, 1, 10)
+    unsure_memory_margin: float = within(1.4, 1, 10)
     full_memory_pct: float = within(97.0, 50, 100)
     alpha: float = within(0.9, 0, 1)
     max_restarts: int = within(4, 1)

@@ -30,7 +30,7 @@ UNKNOWN = Reason(Code.UNMEASURED, "the history does not know it, so it is measur
 class Guest(NamedTuple):
     tracked: TrackedJob
     budget: Budget
-    would_wait: bool  # if it finds no host
+    would_wait: bool  # it has no consent, and must wait if it finds no host
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,7 +82,9 @@ def _stands_still(before: Entry, now: Entry | None) -> bool:
     if now is None or now is before:
         return now is before
     one, other = before.waiting, now.waiting
-    return before.order == now.order and replace(one, leased_until=other.leased_until) == other
+    if one.leased_until != other.leased_until:
+        one = replace(one, leased_until=other.leased_until)
+    return before.order == now.order and one == other
 
 
 def _is_ordinary(waiting: Waiting) -> bool:

@@ -62,9 +62,9 @@ class Search:
 
     @cached_property
     def _would_wait(self) -> bool:
-        """Whether it is in the queue, and no GPUs stand free for it."""
+        """Whether no GPUs stand free for it. That takes a look at every node, and matters only without consent."""
         job = self._tracked.job
-        if self._tracked.running is not None:
+        if job.restartable:
             return False
         if job.gpus_per_node > self._candidates.most_free:
             return True
