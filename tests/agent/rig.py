@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -112,8 +113,8 @@ class Node:
 
     def next_sample(self):
         """One that was taken after the agent had the reply that is set now."""
-        count = len(self.listener.samples)
-        until(lambda: len(self.listener.samples) > count + 2)
+        now_s = time.time()  # a backlog of older samples may still be on its way
+        until(lambda: sum(sample.time_s > now_s for sample in self.listener.samples) > 2)
         return self.listener.samples[-1]
 
     def run(self, *command):
