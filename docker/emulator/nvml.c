@@ -16,7 +16,6 @@ enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSU
 enum { MODE_DEFAULT = 0, MODE_EXCLUSIVE_PROCESS = 3 };
 enum { MAX_GPUS = 64, MAX_PROCESSES = 256, START_WAIT_MS = 10000, LINKS = 2 };
 enum { CLOCK_MEMORY = 2, MEMORY_MHZ = 877, LOWEST_MHZ = 135, HIGHEST_MHZ = 1530, STEP_MHZ = 15 }; /* as in clocks.py */
-enum { LOWEST_LIMIT_W = 100, DEFAULT_LIMIT_W = 300 };
 #define MIB (1024ULL * 1024)
 
 typedef unsigned long long u64;
@@ -28,9 +27,9 @@ typedef struct { unsigned pid; u64 time_us; unsigned sm, memory, encoder, decode
 typedef struct { char short_id[16]; unsigned domain, bus, device, device_id, subsystem_id; char id[32]; } PciInfo;
 
 typedef struct {
-    char uuid[96], traits[256];
+    char uuid[96], traits[256], name[64];
     unsigned minor, resets, clock_mhz, reasons, count;
-    double total_mib, at_s, energy_j, power_w, limit_w;
+    double total_mib, at_s, energy_j, power_w, limit_w, lowest_limit_w, default_limit_w;
     struct { unsigned pid; double memory_mib, util_pct; } processes[MAX_PROCESSES];
 } Gpu;
 
@@ -58,15 +57,16 @@ static int read_gpu(uintptr_t handle, Gpu *gpu) {
     snprintf(name, sizeof name, "gpu%u", (unsigned)handle - 1);
     FILE *file = handle - 1 < MAX_GPUS ? open_state(name) : NULL;
     if (!file) return INVALID_ARGUMENT;
-    int fields = fscanf(file, "%95s %u %lf %lf %lf %lf %u %u %u %lf %255s", gpu->uuid, &gpu->minor, &gpu->total_mib,
+    int fields = fscanf(file, "%95s %u %lf %lf %lf %u %u %u %lf %255s %lf %lf %lf %63[^\n]", gpu->uuid, &gpu->minor,
                         &gpu->at_s, &gpu->energy_j, &gpu->power_w, &gpu->resets, &gpu->clock_mhz, &gpu->reasons,
-                        &gpu->limit_w, gpu->traits);
+                        &gpu->limit_w, gpu->traits, &gpu->total_mib, &gpu->lowest_limit_w, &gpu->default_limit_w,
+                        gpu->name);
     for (gpu->count = 0; gpu->count < MAX_PROCESSES; gpu->count++) {
         __auto_type process = &gpu->processes[gpu->count];
         if (fscanf(file, "%u %lf %lf", &process->pid, &process->memory_mib, &process->util_pct) != 3) break;
     }
     fclose(file);
-    return fields != 11 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
+    return fields != 14 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
 }
 
 static int load(uintptr_t handle, Gpu *gpu) {
@@ -127,7 +127,7 @@ int nvmlDeviceGetUUID(uintptr_t handle, char *uuid, unsigned size) {
 
 int nvmlDeviceGetName(uintptr_t handle, char *name, unsigned size) {
     LOAD(handle);
-    return copy(name, size, "Tesla V100-SXM2-32GB");
+    return copy(name, size, gpu.name);
 }
 
 int nvmlDeviceGetMinorNumber(uintptr_t handle, unsigned *minor) {
@@ -311,12 +311,13 @@ int nvmlDeviceGetEnforcedPowerLimit(uintptr_t handle, unsigned *limit_mw) {
 
 int nvmlDeviceGetPowerManagementDefaultLimit(uintptr_t handle, unsigned *limit_mw) {
     LOAD(handle);
-    *limit_mw = DEFAULT_LIMIT_W * 1000;
+    *limit_mw = gpu.default_limit_w * 1000 + 0.5;
     return SUCCESS;
 }
 
 int nvmlDeviceGetPowerManagementLimitConstraints(uintptr_t handle, unsigned *lowest_mw, unsigned *highest_mw) {
-    *lowest_mw = LOWEST_LIMIT_W * 1000;
+    LOAD(handle);
+    *lowest_mw = gpu.lowest_limit_w * 1000 + 0.5;
     return nvmlDeviceGetPowerManagementDefaultLimit(handle, highest_mw);
 }
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpu_emulator import physics
 
 LOWEST_MHZ, HIGHEST_MHZ, STEP_MHZ = 135, 1530, 15  # as in nvml.c
-LOWEST_LIMIT_W, DEFAULT_LIMIT_W = 100.0, 300.0  # likewise
+LOWEST_LIMIT_W, DEFAULT_LIMIT_W = 100.0, 300.0
 HOT_IDLE_W = 25.0  # what an idle GPU adds when a lock keeps it at its highest clock
 # NVML's reasons for a clock below the highest
 IDLE, CLOCKS_SETTING, POWER_CAP = 1, 2, 4

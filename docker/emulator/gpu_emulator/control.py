@@ -2,13 +2,25 @@
 
 import argparse
 import json
+import os
+import socket
 import sys
+import time
 
+from gpu_emulator.card import V100, Card
 from gpu_emulator.link import Message, connect, state_folder
+from gpu_emulator.node import Node
+from gpu_emulator.options import amount
 from gpu_emulator.server import Server
 from gpu_emulator.tuning import REFUSALS
 
-MAX_GPUS = 64  # as in nvml.c
+MAX_GPUS, MAX_NAME = 64, 63  # as in nvml.c
+CARD_OPTIONS = (
+    ("model", str, V100.name, "the name that NVML gives"),
+    ("memory-mib", int, V100.memory_mib, "each GPU's memory"),
+    ("idle-w", amount, V100.idle_w, "what an idle GPU draws"),
+    ("limit-w", amount, V100.limit_w, "the default power limit, up to which the workloads' watts are stretched"),
+)
 SETTINGS = {
     "lock": "lock its clock, as nvidia-smi -lgc does",
     "unlock": "free its clock, as nvidia-smi -rgc does",
@@ -33,10 +45,7 @@ def main() -> None:
     parser = _parser()
     options = parser.parse_args()
     if options.command == "serve":
-        minors = options.order or list(range(options.gpus))
-        if not 0 < options.gpus <= MAX_GPUS or sorted(minors) != list(range(options.gpus)):
-            parser.error(f"--gpus must be from 1 to {MAX_GPUS}, and --order must name each GPU once")
-        Server(minors, state_folder(), options.paired).serve()
+        Server(_node(parser, options), state_folder()).serve()
     elif options.command == "show":
         print(json.dumps(_ask("show", []), indent=2))
     elif options.command == "lock":
@@ -47,13 +56,29 @@ def main() -> None:
         _ask(options.command, [] if options.command == "heal" else [options.gpu])
 
 
+def _node(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Node:
+    minors = options.order or list(range(options.gpus))
+    if not 0 < options.gpus <= MAX_GPUS or sorted(minors) != list(range(options.gpus)):
+        parser.error(f"--gpus must be from 1 to {MAX_GPUS}, and --order must name each GPU once")
+    card = Card(options.model.strip(), options.memory_mib, options.idle_w, options.limit_w)
+    if not (0 < len(card.name.encode()) <= MAX_NAME and card.name.isprintable()):
+        parser.error(f"--model must be one line of 1 to {MAX_NAME} bytes")
+    if card.memory_mib <= 0 or card.idle_w >= card.limit_w:
+        parser.error("--memory-mib must be above 0, and --limit-w above --idle-w")
+    return Node(socket.gethostname(), minors, time.monotonic(), options.paired, card)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpu-emulator", description="Emulated V100 GPUs, and their faults.")
+    parser = argparse.ArgumentParser(prog="gpu-emulator", description="Emulated GPUs, and their faults.")
     commands = parser.add_subparsers(dest="command", required=True)
     serve = commands.add_parser("serve", help="run this node's GPUs until killed")
     serve.add_argument("--gpus", type=int, default=4)
     serve.add_argument("--order", type=numbers, help="minor numbers in NVML's order, such as 2,0,3,1")
     serve.add_argument("--paired", action="store_true", help="join neighbours by NVLink, each pair close to one CPU")
+    for name, kind, default, effect in CARD_OPTIONS:
+        variable = "GPU_EMULATOR_" + name.upper().replace("-", "_")
+        preset = os.environ.get(variable) or default
+        serve.add_argument(f"--{name}", type=kind, default=preset, help=f"{effect} (${variable})")
     commands.add_parser("show", help="print each GPU's true energy, clock and processes as JSON")
     commands.add_parser("heal", help="end every fault")
     for name, effect in (SETTINGS | FAULTS).items():

@@ -5,21 +5,26 @@ import uuid
 from dataclasses import dataclass, field
 
 from gpu_emulator import clocks, physics
+from gpu_emulator.card import V100, Card
 
 
 @dataclass(eq=False)
 class Gpu:
     minor: int
     uuid: str
+    card: Card
     energy_j: float = 0.0
     counter_zero_j: float = 0.0  # the true energy when the driver's counter was last reset
     resets: int = 0
-    power_w: float = physics.IDLE_W
+    power_w: float = field(init=False)
     lock_mhz: tuple[int, int] | None = None  # the least and the most
-    limit_w: float = clocks.DEFAULT_LIMIT_W
+    limit_w: float = field(init=False)
     clock_mhz: int = clocks.LOWEST_MHZ
     reasons: int = clocks.IDLE
     faults: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.power_w, self.limit_w = self.card.idle_w, self.card.limit_w
 
 
 @dataclass(eq=False)
@@ -41,9 +46,9 @@ class Process:
 
 
 class Node:
-    def __init__(self, host: str, minors: list[int], now_s: float, paired: bool = False) -> None:
+    def __init__(self, host: str, minors: list[int], now_s: float, paired: bool = False, card: Card = V100) -> None:
         """`minors` lists the GPUs in NVML's order."""
-        self.gpus = [Gpu(minor, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{minor}.{host}')}") for minor in minors]
+        self.gpus = [Gpu(minor, f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{minor}.{host}')}", card) for minor in minors]
         self.processes: list[Process] = []
         self.at_s = now_s
         self.paired = paired
@@ -58,7 +63,7 @@ class Node:
         return [process for process in self.processes if gpu in process.gpus]
 
     def free_mib(self, gpu: Gpu) -> int:
-        return physics.MEMORY_MIB - sum(process.memory_mib for process in self.on(gpu))
+        return gpu.card.memory_mib - sum(process.memory_mib for process in self.on(gpu))
 
     def advance(self, now_s: float) -> None:
         """Call before any change."""
@@ -75,8 +80,9 @@ class Node:
             process.load = 0.0
         for gpu in self.gpus:
             running = [process for process in self.on(gpu) if process.speed]
-            state = clocks.settle([p.workload for p in running], [p.bully for p in running], gpu.lock_mhz, gpu.limit_w)
-            gpu.clock_mhz, gpu.reasons, gpu.power_w = state.clock_mhz, state.reasons, state.power_w
+            names, bullies = [p.workload for p in running], [p.bully for p in running]
+            state = clocks.settle(names, bullies, gpu.lock_mhz, gpu.card.v100_w(gpu.limit_w))
+            gpu.clock_mhz, gpu.reasons, gpu.power_w = state.clock_mhz, state.reasons, gpu.card.own_w(state.power_w)
             for process, speed, load in zip(running, state.speeds, state.loads, strict=True):
                 if speed < process.speed:
                     process.speed, process.load = speed, load

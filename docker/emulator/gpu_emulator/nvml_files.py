@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gpu_emulator import physics
 from gpu_emulator.node import Node
 
 
@@ -12,8 +11,9 @@ def publish(node: Node, folder: Path) -> None:
         traits = ",".join([*gpu.faults, "paired" if node.paired else "-"])
         energy = f"{node.at_s} {counter_j} {gpu.power_w} {gpu.resets}"
         tuning = f"{gpu.clock_mhz} {gpu.reasons} {gpu.limit_w}"
+        card = f"{gpu.card.memory_mib} {gpu.card.lowest_limit_w} {gpu.card.limit_w} {gpu.card.name}"
         lines = [
-            f"{gpu.uuid} {gpu.minor} {physics.MEMORY_MIB} {energy} {tuning} {traits}",
+            f"{gpu.uuid} {gpu.minor} {energy} {tuning} {traits} {card}",
             *(f"{process.pid} {process.memory_mib} {process.util_pct}" for process in node.on(gpu)),
         ]
         _replace(folder / f"gpu{index}", "\n".join(lines))

@@ -17,8 +17,8 @@ CONTEXT_MIB = 300
 
 
 class Server:
-    def __init__(self, minors: list[int], folder: Path, paired: bool) -> None:
-        self._node = Node(socket.gethostname(), minors, time.monotonic(), paired)
+    def __init__(self, node: Node, folder: Path) -> None:
+        self._node = node
         self._folder = folder
         self._processes: dict[Link, Process] = {}
         self._selector = selectors.DefaultSelector()

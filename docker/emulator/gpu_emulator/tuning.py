@@ -29,7 +29,7 @@ def _lock(gpu: Gpu, least_mhz: int, most_mhz: int) -> int:
 
 
 def _limit(gpu: Gpu, limit_w: float) -> int:
-    if not clocks.LOWEST_LIMIT_W <= limit_w <= clocks.DEFAULT_LIMIT_W:
+    if not gpu.card.lowest_limit_w <= limit_w <= gpu.card.limit_w:
         return INVALID_ARGUMENT
     gpu.limit_w = limit_w
     return SUCCESS
