@@ -17,6 +17,7 @@ from eaco_slurm.text_files import decode, parse_toml
 DEFAULT_PATH = "/etc/eaco/eaco.toml"
 T = TypeVar("T")
 _MAX_NUMBER = 1e15
+_HOSTLIST = r"(?a)(?:[\w.,-]|\[\d{1,6}(?:[,-]\d{1,6})*\])+"
 _HOST = {"pattern": r"[\w.*-]+|\[?[\w.%]*(:[\w.%]*){2,}\]?", "wanted": "a host's name or address, with no port"}
 
 
@@ -68,6 +69,22 @@ class Agent:
 
 
 @dataclass(frozen=True, repr=False)
+class OwnWatts:
+    """What one GPU model, or one node, draws instead of the site's figure."""
+
+    node_base_w: float | None = within(None, 0, 100_000)
+    gpu_idle_w: float | None = within(None, 0, 2000)
+
+
+@dataclass(frozen=True, repr=False)
+class Watts:
+    """What a node draws before any work."""
+
+    node_base_w: float
+    gpu_idle_w: float
+
+
+@dataclass(frozen=True, repr=False)
 class Energy:
     """The site's watts and rates."""
 
@@ -76,6 +93,18 @@ class Energy:
     price_per_kwh: float | None = within(None, 0, 1e6)
     currency: str = ""
     co2_g_per_kwh: float | None = within(None, 0, 5000)
+    models: Mapping[str, OwnWatts] = field(default_factory=dict, hash=False, metadata={"example": "a100"})
+    nodes: Mapping[str, OwnWatts] = field(default_factory=dict, hash=False, metadata={"example": '"gpu[01-04]"'})
+
+    def watts(self, node: str = "", model: str = "") -> Watts:
+        """Each figure is the node's own, else that of its GPU model as Slurm names it, else the site's."""
+        watts = Watts(self.node_base_w, self.gpu_idle_w)
+        for own in filter(None, (self.models.get(model.lower()), self.nodes.get(node))):
+            watts = Watts(
+                watts.node_base_w if own.node_base_w is None else own.node_base_w,
+                watts.gpu_idle_w if own.gpu_idle_w is None else own.gpu_idle_w,
+            )
+        return watts
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,9 +152,32 @@ def _build(kind: type[T], table: Mapping[str, Any], prefix: str) -> T:
             if not isinstance(value, dict):
                 raise EacoError(f"{name} must be a table, written [{name}]")
             values[key] = _build(section, value, name + ".")
+        elif example := known[key].metadata.get("example"):
+            values[key] = _own_watts(name, value, example)
         else:
             values[key] = _checked(name, value, known[key])
     return kind(**values)
+
+
+def _own_watts(name: str, tables: Any, example: str) -> dict[str, OwnWatts]:
+    """By model in lower case, or by node."""
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise EacoError(f"{name} must be one table for each, written as [{name}.{example}]")
+    found: dict[str, OwnWatts] = {}
+    for written, table in tables.items():
+        names = _nodes(written) if name == "energy.nodes" else re.findall(r"(?a)\A[\w.-]+\Z", written.lower())
+        if not names:
+            raise EacoError(f"{written!a} under {name} must be a name as Slurm writes it, as in [{name}.{example}]")
+        if twice := found.keys() & names:
+            raise EacoError(f"{name} names {min(twice)} twice")
+        found |= dict.fromkeys(names, _build(OwnWatts, table, f"{name}.{written}."))
+    return found
+
+
+def _nodes(hostlist: str) -> list[str]:
+    from eaco_slurm.slurm.formats.hostlists import hosts  # only on this path, as below
+
+    return hosts(hostlist) if re.fullmatch(_HOSTLIST, hostlist) else []
 
 
 def _checked(name: str, value: Any, item: Field[Any]) -> Any:

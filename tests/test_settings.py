@@ -4,7 +4,7 @@ import pytest
 
 from eaco_slurm import settings
 from eaco_slurm.errors import EacoError
-from eaco_slurm.settings import Settings
+from eaco_slurm.settings import Settings, Watts
 
 CLEAN = '[daemon]\nhost = "controller"\npoll_s = 2.5\n\n[sharing]\nscope = "user"\n\n[energy]\ncurrency = "€"\n'
 SETTINGS = {
@@ -30,7 +30,7 @@ def refusal(load, content):
 
 
 def wrong_values(item):
-    yield from ("{}", "[1]", "2026-03-01")
+    yield from ("{a = 1}", "[1]", "2026-03-01")
     if "least" in item.metadata:
         yield from ("true", '"1"', "nan", "inf", "9" * 400, item.metadata["least"] - 1, item.metadata["most"] + 1)
         yield from [item.metadata["least"] + 0.5] * isinstance(item.default, int)
@@ -63,6 +63,15 @@ def test_the_ends_of_every_range_are_allowed(load):
         ('daemon.host = ""', "daemon.host must be a host's name"),
         ('daemon.host = "controller:6830"', "with no port"),
         ('sharing.scope = "all"', "one of user, account, everyone"),
+        ("[energy.models]\ngpu_idle_w = 60", "written as [energy.models.a100]"),
+        ("[energy.models.a100]\nidle_w = 60", "unknown setting 'energy.models.a100.idle_w'"),
+        ("[energy.models.a100]\ngpu_idle_w = -1", "energy.models.a100.gpu_idle_w must be a number"),
+        ("[energy.models.a100]\n[energy.models.A100]", "energy.models names a100 twice"),
+        ('[energy.models."Tesla V100"]', "'Tesla V100' under energy.models must be a name as Slurm writes it"),
+        ('[energy.nodes."n[1-3]"]\n[energy.nodes.n2]', "energy.nodes names n2 twice"),
+        ('[energy.nodes."n[1-3"]', "'n[1-3' under energy.nodes must be a name"),
+        ('[energy.nodes."n[3-1]"]', "'n[3-1]' under energy.nodes must be a name"),
+        ('[energy.nodes."n*"]', "'n*' under energy.nodes must be a name"),
         ("My settings\n[daemon]", "'My settings' is not valid TOML"),
         ("[daemon]\npoll_s = 2,5\n", "'poll_s = 2,5' is not valid TOML"),
         ("[daemon]\nhost = \u201ca\u201d", r"\u201ca\u201d' is not valid TOML"),
@@ -94,6 +103,19 @@ def test_a_file_as_people_save_it(load, content):
 @pytest.mark.parametrize("host", ["ctl-1.example.org", "10.0.0.1", "::1", "[::]", "fe80::1%eth0", "*"])
 def test_names_and_addresses(load, host):
     assert load(f'daemon.listen = "{host}"').daemon.listen == host
+
+
+def test_watts_are_the_nodes_else_the_models_else_the_sites(load):
+    energy = load(
+        "[energy]\nnode_base_w = 300\n"
+        "[energy.models.A100]\nnode_base_w = 520\ngpu_idle_w = 60\n"
+        '[energy.nodes."gpu[07-08],big"]\nnode_base_w = 0\n'
+    ).energy
+
+    assert energy.watts("gpu01", "v100") == energy.watts() == Watts(300, 45)
+    assert energy.watts("gpu01", "a100") == energy.watts(model="A100") == Watts(520, 60)
+    assert energy.watts("gpu08", "a100") == Watts(0, 60)
+    assert energy.watts("big") == Watts(0, 45)
 
 
 def test_only_the_default_file_may_be_absent(monkeypatch, tmp_path):

@@ -67,7 +67,7 @@ def _lessons(profile: Results, owner: str, is_admin: bool, settings: Settings) -
             profile.model,
             util_pct=solo.util_pct,
             peak_memory_mib=solo.peak_memory_mib,
-            power_w=_above_idle_w(solo.power_w, settings),
+            power_w=_above_idle_w(solo.power_w, profile.model, settings),
             speed=solo.speed,
             readings=max(round(solo.measured_s / settings.policy.reading_s), 1),
         )
@@ -85,15 +85,16 @@ def _outcome(profile: Results, owner: str, pair: Pair, settings: Settings) -> Ou
         for solo, slowdown in zip(solos, pair.slowdowns, strict=True)
     )
     predicted = Hinge().predict(len(solos), sum(solo.util_pct for solo in solos))
-    return Outcome(members, profile.model, predicted, _above_idle_w(pair.power_w, settings), pair.failed)
+    power_w = _above_idle_w(pair.power_w, profile.model, settings)
+    return Outcome(members, profile.model, predicted, power_w, pair.failed)
 
 
 def _signature(solo: Solo, owner: str) -> Signature:
     return Signature(owner, solo.exact, solo.workload, "")
 
 
-def _above_idle_w(power_w: float | None, settings: Settings) -> float | None:
-    return None if power_w is None else max(power_w - settings.energy.gpu_idle_w, 0.0)
+def _above_idle_w(power_w: float | None, model: str, settings: Settings) -> float | None:
+    return None if power_w is None else max(power_w - settings.energy.watts(model=model).gpu_idle_w, 0.0)
 
 
 def _keyed(profile: Results, owner: str, lessons: list[Run | Outcome]) -> list[tuple[LessonRow, Run | Outcome]]:
