@@ -66,6 +66,7 @@ class Agent:
     sample_s: float = within(5.0, 0.1, 600)
     buffer_s: float = within(3600.0, 0)
     state_dir: str = "/var/lib/eaco-agent"
+    power_command: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,6 +94,7 @@ class Energy:
     price_per_kwh: float | None = within(None, 0, 1e6)
     currency: str = ""
     co2_g_per_kwh: float | None = within(None, 0, 5000)
+    measure_nodes: bool = True
     models: Mapping[str, OwnWatts] = field(default_factory=dict, hash=False, metadata={"example": "a100"})
     nodes: Mapping[str, OwnWatts] = field(default_factory=dict, hash=False, metadata={"example": '"gpu[01-04]"'})
 

@@ -36,6 +36,7 @@ class Marker(NamedTuple):
     traits: Traits = Traits()
     submitit: bool = False  # which has its own way with signals
     once: str = ""  # "yes" if its script visibly cannot run twice; "fixed" if it also names a fixed port or local path
+    summary: bool = False  # is appended to its log when it has ended
 
     def word(self) -> str:
         values = self._asdict() | self.traits._asdict() | {"traits": None}
@@ -85,6 +86,7 @@ def find(text: str) -> Marker | None:
         _traits(values),
         "submitit" in values,
         once,
+        "summary" in values,
     )
 
 

@@ -60,11 +60,20 @@ class Frozen:
 
 
 @dataclass(frozen=True, slots=True)
+class NodePower:
+    """What the whole node draws, with its GPUs."""
+
+    power_w: float
+    source: str  # "command", "kernel" or "slurm"
+
+
+@dataclass(frozen=True, slots=True)
 class Sample:
     time_s: float
     gpus: tuple[GpuSample, ...]
     progress: tuple[Progress, ...] = ()
     frozen: tuple[Frozen, ...] | None = None  # None from an agent that cannot freeze
+    node_power: NodePower | None = None
 
 
 @dataclass(frozen=True, slots=True)

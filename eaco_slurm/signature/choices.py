@@ -23,6 +23,7 @@ class Choices(NamedTuple):
     exclusive: bool = False
     explain: bool = False
     restartable: bool | None = None  # None leaves it to --requeue
+    summary: bool = False
 
 
 Chosen = dict[str, Any]  # some of the fields of Choices
@@ -129,4 +130,5 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "exclusive": (_switch, "yes or no"),
     "explain": (_switch, "yes or no"),
     "restartable": (_switch, "yes or no"),
+    "summary": (_switch, "yes or no"),
 }
