@@ -178,7 +178,7 @@ class Guard:
         rules, paused_s = self._rules, guest.ledger.paused_s
         room_s = min(map(self._room_s, hosts), default=math.inf)
         if paused_s is None:
-            if room_s >= rules.reserve_s:
+            if room_s >= rules.reserve_s or self._later_guests_go_first(guest, hosts):
                 return None
             if any(host.slowdown.value > host.job.max_slowdown for host in hosts):
                 self._fail(guest)
@@ -189,6 +189,12 @@ class Guard:
         if self._now_s - paused_s >= max(rules.max_pause_s - 1.5 * rules.reading_s, rules.max_pause_s / 2):
             return Resume(guest.job.id, Reason(Code.EXPIRED, "a pause may last no longer"))
         return None
+
+    def _later_guests_go_first(self, guest: TrackedJob, hosts: list[TrackedJob]) -> bool:
+        """Their pause may be enough. A pause of this guest would spend the slack for which they are paused next."""
+        reserve_s, later = self._rules.reserve_s, guest.guests
+        short = (host for host in hosts if self._room_s(host) < reserve_s)
+        return all(self._room_s(host) >= reserve_s / 2 and any(host in one.hosts for one in later) for host in short)
 
     def _room_s(self, tracked: TrackedJob) -> float:
         budget = self._budgets.of(tracked)

@@ -181,3 +181,17 @@ def test_a_job_moves_off_a_nearly_empty_node():
     decide(policy, [], residents)
     [asked] = decide(policy, [], residents, now_s=30).values()
     assert (type(asked), asked.job, asked.reason.sentence) == (AskForCheckpoint, "mover", "it takes less energy on n1")
+
+
+def test_of_two_guests_only_the_later_is_paused_where_that_is_enough():
+    rig = Rig(taught(runtime_s=600))
+    host = rig.submit(job("host", "resnet18"), 600)
+    first = rig.submit(job("first", "alexnet"), 600)
+    rig.run(5)
+    rig.submit(job("later", "alexnet"), 600)
+    rig.run(2 * RULES.trial_s)
+    assert len(rig.neighbours(host)) == 2
+    rig.pace = lambda life, others: 0.7 if life is host and len(others) == 2 else 0.97
+    rig.run()
+    assert {pause.job for _, pause in rig.actions(Pause)} == {"later"}
+    assert host.kept_budget and first.kept_budget

@@ -138,6 +138,9 @@ def admit(
         feared = slowdown.value + max(CAUTION * slowdown.error, 0.0 if can_move(guest) else TRIAL_MARGIN)
         if member is not guest:
             feared = max(feared, member.slowdown.value)
+            if len(hosts) > 1 and not can_move(guest):
+                # No pause of this guest would leave the host alone, so the doubt of its speed alone would never clear.
+                feared = max(feared, slowdown.value + member.doubt)
         if reason := _why_unbearable(member, its_budget, slowdown.value, feared, stay_s, member is guest):
             return reason
     apart_w = sum(member.power_w / slowdown.value for member, slowdown in zip(members, predicted, strict=True))

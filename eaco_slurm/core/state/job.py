@@ -87,6 +87,11 @@ class TrackedJob:
         return (self.profile.power_w or 0.0) if self.profile else 0.0
 
     @property
+    def doubt(self) -> float:
+        """The share of its time in company that the ledger holds back, since its speed alone is only an estimate."""
+        return DOUBT * self.stint.solo_error
+
+    @property
     def trial_end_s(self) -> float:
         return self.ledger.steps_from_s + self.rules.trial_s
 
