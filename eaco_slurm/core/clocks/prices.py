@@ -9,6 +9,7 @@ from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import Occupancy
 
 LEAST_ALPHA = 0.001  # keeps the price of time finite
+AMPLE = 0.4  # the share of unused GPUs above which a slower job makes nobody wait
 MOST_SCARCITY = 4.0
 
 
@@ -16,7 +17,7 @@ def scarcity(occupancy: Occupancy) -> float:
     """The factor on the price of time. The fuller a cluster is, the sooner a slower job makes others wait."""
     usable = sum(node.gpu_count for node in occupancy.nodes.values() if node.usable)
     unused = sum(occupancy.unused_gpus().values())
-    return min(usable / unused, MOST_SCARCITY) if unused else MOST_SCARCITY
+    return min(max(AMPLE * usable / unused, 1.0), MOST_SCARCITY) if unused else MOST_SCARCITY
 
 
 def other_w(
