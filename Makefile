@@ -10,7 +10,8 @@ demo:
 	$(PYTHON) docker/demo.py
 
 test: $(READY)
-	$(VENV)/bin/pytest --list-skipped=$(SKIPPED) $(ARGS)
+	EACO_SLURM=24.11 $(VENV)/bin/pytest --both-releases --list-skipped=$(SKIPPED) $(ARGS)
+	EACO_SLURM=26.05 $(VENV)/bin/pytest --both-releases $(ARGS)
 	tests/image/run $(SKIPPED)
 
 test-fast: $(READY)
