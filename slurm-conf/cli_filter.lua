@@ -10,6 +10,9 @@ local eaco = {
     models = {}, -- as in job_submit.lua
 }
 
+local TASK_PROLOG = "/etc/eaco/eaco-task-prolog"
+local OF_JOB = { "EACO_PROGRESS_FILE", "XLA_PYTHON_CLIENT_PREALLOCATE", "TF_FORCE_GPU_ALLOW_GROWTH" } -- eaco-job-start's
+
 local function given(options, name)
     local value = options[name]
     return value ~= "" and value ~= "unset" and value or nil
@@ -56,6 +59,52 @@ local function without_gpus(list)
     return kept, count
 end
 
+local function export(options, setting)
+    local exported = given(options, "export") or "ALL"
+    options["export"] = exported:upper() == "NONE" and setting or exported .. "," .. setting
+end
+
+-- A step with --export=NONE inherits only Slurm's variables.
+local function export_variables_of_job(options)
+    local exported = "," .. (given(options, "export") or "ALL")
+    if (exported:upper() .. ","):find(",ALL,") then
+        return
+    end
+    for _, variable in ipairs(OF_JOB) do
+        for _, name in ipairs({ variable, "APPTAINERENV_" .. variable, "SINGULARITYENV_" .. variable }) do
+            if os.getenv(name) and not exported:find("," .. name) then
+                export(options, name)
+            end
+        end
+    end
+end
+
+-- SPANK plugins such as pyxis and Shifter run a task's prolog inside the container, where it does not exist.
+local function is_in_container(options)
+    for _, plugin in pairs(options["spank"] or {}) do
+        for name in pairs(plugin) do
+            if name:find("container") or name:find("image") or name == "environment" then
+                return true
+            end
+        end
+    end
+    return given(options, "container") ~= nil
+end
+
+-- A step fails if its task prolog cannot run, so in doubt it gets none.
+local function add_task_prolog(options)
+    local own = given(options, "task-prolog")
+    if own or is_in_container(options) then
+        return own == TASK_PROLOG
+    end
+    local file = io.open(TASK_PROLOG)
+    if file then
+        file:close()
+        options["task-prolog"] = TASK_PROLOG
+    end
+    return file ~= nil
+end
+
 -- Slurm cannot bind shards as it binds GPUs, and trying hides them all. The task prolog binds instead.
 local function move_binding(options, per_task)
     local binding = (given(options, "tres-bind") or ""):match("gres/gpu:([^+]*)")
@@ -63,10 +112,14 @@ local function move_binding(options, per_task)
         options["tres-bind"] = "gres/shard:none"
     end
     binding = binding or (per_task and "per_task:" .. per_task)
-    if binding then
-        local exported = given(options, "export") or "ALL"
-        local setting = "SLURM_EACO_GPU_BIND=" .. binding:gsub("^verbose,?", ""):gsub(",", "+")
-        options["export"] = exported:upper() == "NONE" and setting or exported .. "," .. setting
+    binding = binding and binding:gsub("^verbose,?", "")
+    if not binding or not binding:find(":") then -- `closest` and `none` leave a task all of the step's GPUs
+        return
+    end
+    export(options, "SLURM_EACO_GPU_BIND=" .. binding:gsub(",", "+"))
+    local has_choice = os.getenv("SLURM_GPUS_ON_NODE") ~= "1"
+    if not add_task_prolog(options) and has_choice then
+        slurm.log_info("eaco: each task may see all of this step's GPUs; submit with --eaco-exclusive to bind them")
     end
 end
 
@@ -99,7 +152,8 @@ function eaco.pre_submit(options, _)
     if options["type"] == "srun" and os.getenv("SLURM_JOB_ID") then
         local ok, problem = pcall(function()
             drop_models(options)
-            if os.getenv("SLURM_EACO_PINNED") == os.getenv("SLURM_JOB_ID") then -- from the task prolog
+            if os.getenv("SLURM_EACO_PINNED") == os.getenv("SLURM_JOB_ID") then -- from eaco-job-start
+                export_variables_of_job(options)
                 use_shards(options)
             end
         end)

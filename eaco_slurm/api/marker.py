@@ -20,6 +20,9 @@ NO_LEASE = {
     "observing": "EaCO was not placing jobs when it was submitted",
     "deadline": "its --deadline leaves no time to wait for a placement",
     "srun": "its script gives srun CPUs, memory or tasks per GPU, which Slurm cannot do on shards",
+    "shell": "its script is not for sh, bash, dash, ksh or zsh, in which EaCO prepares a job that shares",
+    "binding": "it binds GPUs to tasks in a container or beside its own --task-prolog, which EaCO cannot do on shards",
+    "start": "the controller could not add EaCO's start to its script",
 }
 _WORD = re.compile(rf"(?:^| ){PREFIX}(\S*)")
 

@@ -9,6 +9,8 @@ from eaco_slurm.signature import options
 
 MAX_HEAD_BYTES = 1 << 16  # of a script, this much is parsed
 WRAP_HEAD = b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+# What slurm-conf/job_start.lua puts before the first command of a job that may be pinned.
+START = b'{ eval "$(/bin/sh -c "${SLURM_EACO_START-}")"; } 8>&1 9>&2 2>/dev/null; '
 
 _PIECE = re.compile(r"""\\(.?)|(["'])|([ \t\r\f\v]+)|(#)|[^\\"'# \t\r\f\v]+""")
 
@@ -21,6 +23,11 @@ class Line(NamedTuple):
 def head(script: bytes) -> str:
     """The start of a script, decoded so that any byte survives."""
     return script[:MAX_HEAD_BYTES].decode(errors="surrogateescape")
+
+
+def as_written(script: bytes) -> bytes:
+    """Less EaCO's start, which a job hands on when it submits its own script (`sbatch $0`)."""
+    return script.replace(START, b"", 1)
 
 
 def eaco_lines(script: bytes) -> list[Line]:

@@ -16,6 +16,7 @@ def digests_of_submitted(script: bytes, submit_line: str) -> tuple[str, str]:
 
 def signed(script: bytes, submit_line: str) -> tuple[str, str, Traits]:
     """From the script that Slurm stored and the job's `SubmitLine`, which may be empty."""
+    script = directives.as_written(script)
     try:
         tag = choices.in_script(script).get("tag", "")
     except EacoError:

@@ -40,10 +40,12 @@ def main(ctx: click.Context) -> None:
                                     so the job may try more partners
       --eaco-checkpoint-signal SIG  the job writes a checkpoint on this signal and
                                     may be moved; B:SIG signals only the script
+      --eaco-summary                append the job's energy, its GPUs' use and
+                                    what EaCO did to its log
       --eaco-explain                print the prediction and submit nothing
       --eaco-help                   print this text
 
-    The first six also work as variables (EACO_TAG=NAME) and as lines among the #SBATCH lines (#EACO --tag NAME). The
+    The first seven also work as variables (EACO_TAG=NAME) and as lines among the #SBATCH lines (#EACO --tag NAME). The
     command line wins over variables, and those over the script.
 
     --eaco-restartable, --requeue and a checkpoint signal each allow EaCO to restart the job. Without them it is run
@@ -58,11 +60,13 @@ def main(ctx: click.Context) -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends sbatch without a word
     line = options.parse(ctx.args, script.exists)
-    if "--eaco-help" in line.values():
-        click.echo(ctx.get_help())
-        return
     try:
-        _run(line, ctx.obj)
+        if "--eaco-help" not in line.values():
+            _run(line, ctx.obj)
+        elif "EACO_SHIM_TRIAL" in os.environ:
+            settings.load()  # so that the shim falls back to sbatch if they are broken
+        else:
+            click.echo(ctx.get_help())
     except EacoError as error:
         _say(f"error: {error}")
         ctx.exit(1)

@@ -7,6 +7,9 @@ from eaco_slurm.signature import directives
 from eaco_slurm.submit.request import Request
 
 _SUBMISSION_S = 10  # for the job to reach the controller, and for the scheduler to start it after the lease
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")  # as in job_start.lua
+_BINDINGS = ("gpus-per-task", "tres-per-task", "gpu-bind", "tres-bind")
+_WITHOUT_PROLOG = ("--container", "--image", "--environment", "--task-prolog")  # steps that cli_filter.lua cannot bind
 _UNITS_S = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 
@@ -17,14 +20,29 @@ def objection(request: Request, script: bytes, lease_s: float, now: datetime) ->
         left_s, limit_s = _until_s(request.deadline, now), _limit_s(request.time_limit)
         if left_s is None or limit_s is None or left_s - limit_s < lease_s + _SUBMISSION_S:
             return "deadline"
-    return "srun" if _has_step_per_gpu(script) else ""
+    first_line, *lines = directives.head(script).replace("\\\n", " ").split("\n")
+    commands = [line.lstrip() for line in lines if line.lstrip()[:1] not in ("", "#")]
+    if not _is_for_shell(first_line, commands):
+        return "shell"
+    steps = (command.partition("srun")[2] for command in commands)
+    if any(f"--{amount}-per-g" in step for step in steps for amount in ("cpus", "mem", "ntasks")):
+        return "srun"
+    return "binding" if _binds_without_prolog(request, "\n".join(commands)) else ""
 
 
-def _has_step_per_gpu(script: bytes) -> bool:
-    if b"-per-g" not in script:
+def _is_for_shell(first_line: str, commands: list[str]) -> bool:
+    """A first command that begins with a quote is how a file is both shell and Python."""
+    names = (word.rpartition("/")[2] for word in first_line[2:].split() if not word.startswith("-"))
+    interpreter = next((name for name in names if name != "env"), "")
+    return interpreter in _SHELLS and bool(commands) and not commands[0].startswith(("'", '"'))
+
+
+def _binds_without_prolog(request: Request, code: str) -> bool:
+    """The options may be anywhere in the script, since many keep them in a variable."""
+    if request.gpus == 1 or "srun" not in code:
         return False
-    commands = (line for line in directives.head(script).replace("\\\n", " ").split("\n") if line.lstrip()[:1] != "#")
-    return any(re.search(r"--(cpus|mem|ntasks)-per-g", line.partition("srun")[2]) for line in commands)
+    text = " ".join([code, *(f"--{name}" for name in request.given)])
+    return any(option in text for option in _WITHOUT_PROLOG) and any(f"--{name}" in text for name in _BINDINGS)
 
 
 def _until_s(deadline: str, now: datetime) -> float | None:

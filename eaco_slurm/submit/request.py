@@ -12,14 +12,19 @@ _VARIABLES = {  # in the order in which sbatch reads them
     "SBATCH_ARRAY_INX": "array",
     "SBATCH_CLUSTERS": "clusters",
     "SLURM_CLUSTERS": "clusters",
+    "SBATCH_CONTAINER": "container",
+    "SBATCH_ERROR": "error",
     "SBATCH_GRES": "gres",
     "SBATCH_GPUS": "gpus",
+    "SBATCH_GPU_BIND": "gpu-bind",
     "SBATCH_GPUS_PER_NODE": "gpus-per-node",
     "SBATCH_GPUS_PER_SOCKET": "gpus-per-socket",
     "SBATCH_GPUS_PER_TASK": "gpus-per-task",
     "SBATCH_JOB_NAME": "job-name",
     "SBATCH_OPEN_MODE": "open-mode",
+    "SBATCH_OUTPUT": "output",
     "SBATCH_TIMELIMIT": "time",
+    "SBATCH_TRES_BIND": "tres-bind",
     "SBATCH_TRES_PER_TASK": "tres-per-task",
 }
 
@@ -35,6 +40,7 @@ class Request(NamedTuple):
     requeue: bool | None  # None if it leaves that to the cluster
     log_is_truncated: bool  # by a restart, unless the site's default is to append
     obstacle: str  # why EaCO must leave this job alone
+    given: Mapping[str, str]  # every option's last value
 
 
 def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Request:
@@ -60,7 +66,17 @@ def read(line: CommandLine, script: bytes, environment: Mapping[str, str]) -> Re
         obstacle=line.doubt
         or header.doubt
         or _obstacle(given, heterogeneous=line.heterogeneous or header.heterogeneous),
+        given=given,
     )
+
+
+def has_logs_of_its_own(given: Mapping[str, str]) -> bool:
+    """Whether the job's id is in their names, as it is by default. Then they hold nothing of an earlier job's."""
+    for name in (given[stream] for stream in ("output", "error") if stream in given):
+        letters = set() if "\\" in name else set(re.findall(r"%[0-9]*(.)", name))  # a backslash turns patterns off
+        if not (letters & {"j", "J"} or letters >= {"A", "a"}):
+            return False
+    return True
 
 
 def _default_name(line: CommandLine) -> str:

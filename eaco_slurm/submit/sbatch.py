@@ -7,7 +7,9 @@ from typing import NoReturn
 
 from eaco_slurm.errors import EacoError
 
-FRESH_LOG = b"SLURM_EACO_FRESH_LOG"  # asks the task prolog to empty the log at the job's first start
+FRESH_LOG = b"SLURM_EACO_FRESH_LOG"  # tells eaco-job-start that EaCO, and not the user, chose to append to the log
+EMPTY_LOG = b"1"  # at the job's first start
+NEW_LOG = b"new"  # there is nothing to empty, and what a site's prolog prints there stays
 
 
 def find(configured: str) -> str:
@@ -22,12 +24,12 @@ def find(configured: str) -> str:
     raise EacoError("Slurm's sbatch is not on PATH; add it, or name it as sbatch under [submit] in the settings")
 
 
-def become(path: str, arguments: Sequence[str], *, fresh_log: bool = False) -> NoReturn:
+def become(path: str, arguments: Sequence[str], *, fresh_log: bytes = b"") -> NoReturn:
     environment = _environment()
     # One inherited from an enclosing job would empty a log that its owner means to append to.
     environment.pop(FRESH_LOG, None)
     if fresh_log:
-        environment[FRESH_LOG] = b"1"
+        environment[FRESH_LOG] = fresh_log
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -23,7 +23,7 @@ def read(line: CommandLine) -> bytes | None:
         script = _read_named(line.operands[0]) if line.operands else _read_and_put_back(0)
     except OSError:
         return None
-    return script if script is not None and len(script) <= MAX_SCRIPT_BYTES else None
+    return directives.as_written(script) if script is not None and len(script) <= MAX_SCRIPT_BYTES else None
 
 
 def acceptable(script: bytes) -> bool:

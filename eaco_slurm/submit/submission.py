@@ -11,7 +11,7 @@ from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.signature import choices
 from eaco_slurm.signature.options import CommandLine
-from eaco_slurm.submit import consent, forecast, lease, request
+from eaco_slurm.submit import consent, forecast, lease, request, sbatch
 from eaco_slurm.submit.recognition import Recogniser, Recognition
 from eaco_slurm.submit.script import acceptable
 
@@ -23,7 +23,7 @@ TOTAL_SHARE = 1.3
 class Submission(NamedTuple):
     arguments: list[str]
     note: str = ""  # for a terminal
-    fresh_log: bool = False
+    fresh_log: bytes = b""  # the value of `sbatch.FRESH_LOG`
 
 
 def prepare(
@@ -55,10 +55,10 @@ def prepare(
     if not answer.acting:
         marker = marker._replace(no_lease="observing")
     may_restart = asked.gpus != 0 and not (marker.exclusive or marker.no_lease)
-    fresh_log = may_restart and answer.truncates_logs and asked.log_is_truncated
-    added = [f"--extra={_extra(asked.extra, marker)}"]
-    if fresh_log:
+    added, fresh_log = [f"--extra={_extra(asked.extra, marker)}"], b""
+    if may_restart and answer.truncates_logs and asked.log_is_truncated:
         added.append("--open-mode=append")
+        fresh_log = sbatch.NEW_LOG if request.has_logs_of_its_own(asked.given) else sbatch.EMPTY_LOG
     note = f"this job {forecast.summary(answer, marker, asked)}" if terminal else ""
     if overruled := consent.overruled(chosen, asked):
         note += f"; it is never restarted, since {overruled}"
@@ -110,6 +110,7 @@ def _marker(
         traits=known.traits,
         once=consent.only_once(chosen, asked, script),
         submitit=b"submitit.core._submit" in script,
+        summary=chosen.summary,
     )
 
 

@@ -15,6 +15,7 @@ PINNED = "eaco-job:exact=1&workload=1 eaco-note:step=pin&was.TresPerNode=gres/gp
         ("", PINNED, []),
         ("0", "(null)", ["hook job-ended 0"]),
         ("0", "eaco-job:exact=1&workload=1", ["hook job-ended 0"]),
+        ("0", "eaco-job:exact=1&workload=1&summary=True", ["hook job-ended 0", "hook try-ended 0"]),
         ("0", "3eaco-job:exact=1&workload=1", ["hook job-ended 0", "hook try-ended 0"]),
         ("0", PINNED, ["hook job-ended 0", "hook try-ended 0"]),
         ("0", "eaco-note:step=restart&why=trial", ["hook job-ended 0", "hook try-ended 0"]),

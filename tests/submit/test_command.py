@@ -8,7 +8,7 @@ import time
 import pytest
 
 from eaco_slurm.api.marker import Marker
-from eaco_slurm.signature import digests
+from eaco_slurm.signature import digests, directives
 from eaco_slurm.signature.submit_line import digests_of_submitted
 from eaco_slurm.submit.script import MAX_SCRIPT_BYTES
 
@@ -98,11 +98,18 @@ def test_sbatch_takes_over_the_process_with_nothing_of_python_left(login):
     assert not int(call.status["SigIgn"], 16) & (1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1)
 
 
-def test_an_appended_log_is_flagged_for_the_prolog(login):
+def test_an_appended_log_is_flagged_for_the_jobs_start(login):
     login.daemon.answer["truncates_logs"] = True
-    call = login.submit("job.sh")
-    assert call.arguments[1:] == ["--open-mode=append", "job.sh"]
+    call = login.submit("-olog", "job.sh")
+    assert call.arguments[1:] == ["--open-mode=append", "-olog", "job.sh"]
     assert call.environment == login.environment | {"SLURM_EACO_FRESH_LOG": "1"}
+
+
+def test_a_job_that_submits_its_own_script_again_keeps_its_signature(login):
+    as_slurm_holds_it = SCRIPT.replace(b"train", directives.START + b"train").replace(b"#EACO", b"#")
+    as_written = as_slurm_holds_it.replace(directives.START, b"")
+    assert login.submit(input=as_slurm_holds_it).marker == login.submit(input=as_written).marker
+    assert digests_of_submitted(as_slurm_holds_it, "sbatch") == digests_of_submitted(as_written, "sbatch")
 
 
 def test_a_hung_daemon_costs_only_the_timeout(login):

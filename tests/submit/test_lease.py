@@ -39,3 +39,12 @@ def test_with_an_unknown_limit_any_deadline_may_be_tight(limit):
 def test_steps_that_count_per_gpu_cannot_run_on_shards():
     assert objection(commands="srun -n2 \\\n  --mem-per-gpu=1G train") == "srun"
     assert objection(commands="#SBATCH --cpus-per-gpu=2\n# srun --cpus-per-gpu=2\nsrun train --batch-per-gpu 8") == ""
+
+
+@pytest.mark.parametrize("step", ["--container-image=pytorch", "--container /bundle", "--task-prolog=mine"])
+def test_gpus_cannot_be_bound_where_the_task_prolog_cannot_run(step):
+    assert objection("-n2 --gpus-per-task=1", f"srun {step} train") == "binding"
+    assert objection("-G2", f'OPTIONS="{step}"\nsrun $OPTIONS --gpu-bind=single:1 train') == "binding"
+    assert objection("-G2", f"srun {step} train") == ""
+    assert objection("-n1 --gpus-per-task=1", f"srun {step} train") == ""
+    assert objection("-n2 --gpus-per-task=1", "srun apptainer exec image.sif train") == ""

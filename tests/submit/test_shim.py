@@ -62,3 +62,8 @@ def test_the_fallback_reads_the_settings_and_says_when_there_is_no_sbatch(login)
     assert (done.returncode, done.stderr.count(b"\n")) == (127, 1)
     login.configure('sbatch = "/bin/ls"  # complains under the name that it is called by')
     assert login.run("--bogus", command="sbatch").stderr.startswith(b"sbatch: unrecognized")
+
+
+def test_broken_settings_leave_the_job_to_the_real_sbatch(login):
+    login.configure("timeout_s = [")
+    assert login.submit("job.sh", command="sbatch").arguments == ["job.sh"]

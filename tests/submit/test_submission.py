@@ -118,7 +118,15 @@ def test_only_a_log_that_a_restart_would_lose_is_appended_to(prepare, daemon, jo
     daemon.answer |= {"truncates_logs": True} | answer
     plan = prepare(**job)
     assert plan.arguments[0].startswith("--extra=")
-    assert ("--open-mode=append" in plan.arguments, plan.fresh_log) == (appends, appends)
+    assert ("--open-mode=append" in plan.arguments, bool(plan.fresh_log)) == (appends, appends)
+
+
+@pytest.mark.parametrize("names", ["", "-o %x-%j.out", "-o %4A_%a.out -e %J.err"])
+def test_a_log_that_is_named_after_its_job_is_not_emptied(prepare, daemon, names):
+    daemon.answer["truncates_logs"] = True
+    assert prepare(f"-G1 {names} job.sh").fresh_log == b"new"
+    for reused in ("-e log", "-o %A.out", "-o %%j", "-e %x"):
+        assert prepare(f"-G1 {names} {reused} job.sh").fresh_log == b"1"
 
 
 def test_the_note_says_why_a_job_runs_alone(prepare, daemon):

@@ -51,9 +51,9 @@ def add_scripts(plan: Plan, draft: Draft) -> None:
 
 
 def shipped() -> Iterator[File]:
-    for name in scripts.PLUGINS.values():
+    for name in (*scripts.PLUGINS.values(), "job_start.lua"):
         yield File(scripts.FOLDER / name, (shipped_files.folder("slurm-conf") / name).read_text(), shipped=True)
-    places = {name: scripts.FOLDER / name for name in scripts.SCRIPTS.values()}
+    places = {name: scripts.FOLDER / name for name in (*scripts.SCRIPTS.values(), "eaco-job-start")}
     for name, path in (places | {"sbatch": scripts.FOLDER / "shim" / "sbatch"}).items():
         yield File(path, (shipped_files.folder("wrappers") / name).read_text(), shipped=True, executable=True)
 

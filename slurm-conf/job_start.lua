@@ -1,0 +1,46 @@
+-- job_submit.lua loads this for a job that EaCO may pin. It has the job's own shell run eaco-job-start first.
+-- That script travels in the job's environment, so it needs no file on the node or in a container.
+
+local SCRIPT = "/etc/eaco/eaco-job-start"
+local SHELLS = { sh = true, bash = true, dash = true, ksh = true, zsh = true } -- as in eaco_slurm/submit/lease.py
+-- As in eaco_slurm/signature/directives.py. It shares the first command's line, so no line's number changes.
+local START = '{ eval "$(/bin/sh -c "${SLURM_EACO_START-}")"; } 8>&1 9>&2 2>/dev/null; '
+
+local function interpreter(script)
+    for word in script:match("^#!([^\n]*)"):gmatch("%S+") do
+        local name = word:match("[^/]*$")
+        if name ~= "env" and not word:find("^%-") then
+            return name
+        end
+    end
+end
+
+-- Where the first command begins. One that begins with a quote is how a file is both shell and Python.
+local function first_command(script)
+    local at = script:find("\n[ \t]*[^%s#]")
+    return at and not script:find("^[ \t]*[\"']", at + 1) and at + 1
+end
+
+local function read_without_comments(path)
+    local file = assert(io.open(path))
+    local text = file:read("*a")
+    file:close()
+    return (("\n" .. text):gsub("\n%s*#[^\n]*", ""))
+end
+
+-- Returns whether the job has its start.
+return function(job)
+    local script = job.script
+    local at = script:find("^#!") and SHELLS[interpreter(script) or ""] and first_command(script)
+    if not at then
+        return false
+    end
+    job.environment.SLURM_EACO_START = read_without_comments(SCRIPT)
+    if job.environment.SLURM_SHARDS_ON_NODE then -- from a step that submits it; Slurm would leave it beside whole GPUs
+        job.environment.SLURM_SHARDS_ON_NODE = ""
+    end
+    if script:sub(at, at + #START - 1) ~= START then -- else a job is submitting its own script again
+        job.script = script:sub(1, at - 1) .. START .. script:sub(at)
+    end
+    return true
+end

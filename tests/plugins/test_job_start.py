@@ -1,0 +1,122 @@
+"""What job_start.lua makes of a script, and what that script then finds. Only a pinned job is changed."""
+
+import os
+import shutil
+import subprocess
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from eaco_slurm.signature import directives, options
+from eaco_slurm.submit import lease, request
+
+ROOT = Path(__file__).parents[2]
+LUA = shutil.which("lua5.4") or shutil.which("lua")
+SHOW = 'env | grep -E "EACO|SHARDS|_GPU|XLA" | grep -v SINGULARITY | sort'
+pytestmark = pytest.mark.skipif(not LUA, reason="lua is not installed")
+
+
+def submitted(script, inherited="nil"):
+    """The script and the variables that the controller stores; None if it cannot serve the job."""
+    code = f"""local open = io.open
+        function io.open(path) return open("{ROOT}/wrappers/" .. path:match("[^/]*$")) end
+        local job = {{ script = io.read("*a"), environment = {{ SLURM_SHARDS_ON_NODE = {inherited} }} }}
+        if dofile("{ROOT}/slurm-conf/job_start.lua")(job) then
+            io.write(job.script)
+            for name, value in pairs(job.environment) do io.write("\\0", name, "=", value) end
+        end"""
+    stored = subprocess.run([LUA, "-e", code], input=script, capture_output=True, text=True, check=True).stdout
+    text, *variables = stored.split("\0")
+    return (text, dict(entry.split("=", 1) for entry in variables)) if stored else None
+
+
+class Node:
+    def __init__(self, folder):
+        self.script, self.log, self.job = folder / "slurm_script", folder / "log", f"9{os.getpid()}"
+        self.progress_file = Path(f"/tmp/eaco-progress-{self.job}-0")
+        self.pinned = {"SLURM_SHARDS_ON_NODE": "2", "CUDA_VISIBLE_DEVICES": "1,3", "SLURM_MEM_PER_GPU": "9"}
+
+    def run(self, text, variables):
+        self.script.write_text(text)
+        self.script.chmod(0o755)
+        environment = {"PATH": os.defpath, "SLURM_JOB_ID": self.job, **variables}
+        with self.log.open("a") as log:
+            status = subprocess.run([self.script], env=environment, stdout=log, stderr=log).returncode
+        shown = self.log.read_text()
+        self.log.unlink()
+        return status, shown
+
+
+@pytest.fixture
+def node(tmp_path):
+    yield (node := Node(tmp_path))
+    for file in node.progress_file.parent.glob(f"eaco-progress-{node.job}-*"):
+        file.unlink()
+
+
+@pytest.mark.parametrize(
+    ("script", "is_served"),
+    [
+        ("#!/bin/sh\ntrain\n", True),
+        ("#! /usr/bin/env -S bash -eu\n\n  # set up\n#SBATCH -G1\n\tif true; then\ntrain\nfi", True),
+        ("#!/usr/bin/zsh -l\ntrain\n", True),
+        ("#!/usr/bin/env python3\nimport torch\n", False),
+        ("#!/bin/tcsh\ntrain\n", False),
+        ("#!/bin/sh\n'''exec' python \"$0\"\n'''\n", False),
+        ("#!/bin/sh\n# nothing\n", False),
+        ("#!\ntrain\n", False),
+    ],
+)
+def test_the_controller_and_the_wrapper_agree_on_which_scripts_are_served(script, is_served):
+    asked = request.read(options.parse([]), script.encode(), {})
+    assert lease.objection(asked, script.encode(), 30, datetime.now()) == ("" if is_served else "shell")
+    assert bool(stored := submitted(script)) == is_served
+    if is_served:
+        assert stored[0] != script
+        assert directives.as_written(stored[0].encode()) == script.encode()
+        assert submitted(stored[0])[0] == stored[0]
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/sh -eux", "/bin/bash -eux"])
+def test_a_job_that_is_not_pinned_runs_as_written(node, shell):
+    script = f'#!{shell}\n#SBATCH -G1\necho "$? $#"\nenv >{node.script}.env\nno-such-command\n'
+    as_written = node.run(script, {}), Path(f"{node.script}.env").read_text().split()
+
+    status_and_log = node.run(*submitted(script, inherited="'2'"))
+
+    assert status_and_log == as_written[0]
+    assert sorted(Path(f"{node.script}.env").read_text().split()) == sorted(as_written[1])
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash -eu"])
+def test_a_pinned_job_is_prepared(node, shell):
+    text, variables = submitted(f"#!{shell}\n{SHOW}\n")
+
+    assert node.run(text, variables | node.pinned | {"TF_FORCE_GPU_ALLOW_GROWTH": "false"})[1].split() == [
+        f"APPTAINERENV_EACO_PROGRESS_FILE={node.progress_file}",
+        "APPTAINERENV_XLA_PYTHON_CLIENT_PREALLOCATE=false",
+        f"EACO_PROGRESS_FILE={node.progress_file}",
+        f"SLURM_EACO_PINNED={node.job}",
+        "SLURM_GPUS_ON_NODE=2",
+        "TF_FORCE_GPU_ALLOW_GROWTH=false",
+        "XLA_PYTHON_CLIENT_PREALLOCATE=false",
+    ]
+    assert node.progress_file.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("flag", "restarts", "log"), [("1", "0", "new\n"), ("1", "1", "old\nnew\n"), ("new", "0", "old\nnew\n")]
+)
+def test_only_the_first_start_empties_a_log(node, flag, restarts, log):
+    text, variables = submitted("#!/bin/sh\necho new$SLURM_EACO_FRESH_LOG\n")
+    node.log.write_text("old\n")
+
+    assert node.run(text, variables | {"SLURM_EACO_FRESH_LOG": flag, "SLURM_RESTART_COUNT": restarts}) == (0, log)
+
+
+@pytest.mark.parametrize("start", [{}, {"SLURM_EACO_START": "if ("}, {"SLURM_EACO_START": "echo oops >&2; exit 1"}])
+def test_a_start_that_is_missing_or_broken_costs_the_job_nothing(node, start):
+    text, _ = submitted("#!/bin/sh -e\necho done\n")
+
+    assert node.run(text, start | node.pinned) == (0, "done\n")
