@@ -1,6 +1,6 @@
 # Start it with `docker/cluster up`, which builds the image. A host's command lists its services, under runit.
 x-host: &host
-  image: eaco-slurm-test
+  image: ${EACO_IMAGE:-eaco-slurm-test}
   entrypoint: [start-services]
   environment: {LANG: C.UTF-8}
   # The name of a host that is down must fail soon, and without leaving the cluster.
@@ -14,6 +14,7 @@ x-host: &host
 
 x-node: &node
   <<: *host
+  privileged: ${EACO_CONFINED:-false}
   command: [munge, gpus, slurmd, agent]
 
 services:
@@ -49,6 +50,16 @@ services:
     <<: *node
     container_name: eaco-node3
     hostname: node3
+  node4:
+    <<: *node
+    container_name: eaco-node4
+    hostname: node4
+    environment:
+      LANG: C.UTF-8
+      GPU_EMULATOR_MODEL: NVIDIA A100-SXM4-40GB
+      GPU_EMULATOR_MEMORY_MIB: "40960"
+      GPU_EMULATOR_IDLE_W: "55"
+      GPU_EMULATOR_LIMIT_W: "400"
 
 networks:
   default:

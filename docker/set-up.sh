@@ -15,8 +15,11 @@ install -d /etc/eaco /opt/eaco/shim
 install -m 644 etc/eaco.toml /etc/eaco/
 install -d "$work/site"
 cp etc/slurm.conf etc/gres.conf etc/cgroup.conf etc/job_submit.lua "$work/site/"
-eaco configure --slurm-conf "$work/site/slurm.conf" --node node1 --write "$work/new" >/dev/null
-cp "$work"/new/slurm/* "$work/site/"
+for node in node1 node4; do # one of each model, whose name is in slurm.conf
+    rm -rf "$work/new"
+    eaco configure --slurm-conf "$work/site/slurm.conf" --node $node --write "$work/new" >/dev/null
+    cp "$work"/new/slurm/* "$work/site/"
+done
 
 install -m 644 "$work"/new/eaco/*.lua /etc/eaco/
 install -m 755 "$work"/new/eaco/eaco-* /etc/eaco/

@@ -140,10 +140,10 @@ class Cluster:
     def is_ready(self):
         done = self.run("eaco", "status", "--json", user="root")
         gpus = json.loads(done.stdout)["gpus"] if done.returncode == 0 else []
-        return len(gpus) == 12 and all(gpu["fresh"] and not gpu["jobs"] and not gpu["trouble"] for gpu in gpus)
+        return len(gpus) == 16 and all(gpu["fresh"] and not gpu["jobs"] and not gpu["trouble"] for gpu in gpus)
 
     def reset(self):
         self.run("sh", "-c", "scancel -Q -u user1; scancel -Q -u user2", user="root")
         self.undo.close()
         wait_for(lambda: self.run("sh", "-c", 'q=$(squeue -h) && [ -z "$q" ]').returncode == 0, "an empty queue")
-        wait_for(self.is_ready, "the daemon to see 12 idle GPUs")
+        wait_for(self.is_ready, "the daemon to see 16 idle GPUs")

@@ -228,7 +228,7 @@ def test_an_emptied_node_powers_down_and_comes_back(cluster):
     cluster.admin("scontrol update SuspendExcNodes-=node3", undo="scontrol update SuspendExcNodes+=node3")
     wait_for(lambda: "powered_down" in state(), "node3 to sleep")
     assert cluster.job(last)["JobState"] == "COMPLETED"
-    wait_for(lambda: not cluster.status()["gpus"][-1]["awake"], "the daemon to know")
+    wait_for(lambda: not cluster.status()["gpus"][8]["awake"], "the daemon to know")
     awake = cluster.submit(train("vgg16", 300))
     assert cluster.wait_state(awake, "RUNNING")["NodeList"] != "node3"
     job = cluster.submit(train("vgg16", 300), "--gres=gpu:1 -w node3")

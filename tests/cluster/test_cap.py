@@ -4,11 +4,11 @@ import json
 
 from tests.cluster.harness import train, wait_for
 
-CAP_W = 1800  # twelve GPUs at work would draw 3,480 W
+CAP_W = 2000  # twelve GPUs at work would draw 3,480 W, and node4 idles at 220 W
 
 
 def gpus(cluster):
-    shown = (cluster.sh("gpu-emulator show", user="root", host=f"node{number}") for number in (1, 2, 3))
+    shown = (cluster.sh("gpu-emulator show", user="root", host=f"node{number}") for number in (1, 2, 3, 4))
     return [gpu for text in shown for gpu in json.loads(text)["gpus"]]
 
 
@@ -38,7 +38,7 @@ def test_a_cap_holds_as_jobs_come_and_go_and_the_report_says_what_it_cost(cluste
     cluster.admin(f"eaco cap {CAP_W / 1000}kW", undo="eaco cap off")
     wait_for(lambda: draw_w(cluster) <= CAP_W, "the draw to fall", timeout_s=30)
     late = start("node3", sbatch="sbatch")
-    within_cap_until(lambda: all(gpu["processes"] for gpu in gpus(cluster)), "a third job")
+    within_cap_until(lambda: all(gpu["processes"] for gpu in gpus(cluster)[:12]), "a third job")
     capped_s = story(plain)["record"]["capped_s"]
     cluster.admin("sv -w 5 force-restart /etc/sv/daemon || true", host="daemon")
     within_cap_until(lambda: cluster.run("eaco", "status").returncode == 0, "the daemon to start")
