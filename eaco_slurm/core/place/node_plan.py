@@ -30,6 +30,7 @@ class NodePlan:
         self._ending: list[Share] = []
         self._promised: list[Share] = []
         self._earliest: dict[tuple[int, float], float] = {}
+        self._longest_gap_s = -math.inf  # for which any GPU has been idle before a promise
 
     @property
     def idle_gpus(self) -> int:
@@ -59,6 +60,7 @@ class NodePlan:
             self.booked_until[slot] = end_at if is_first else max(self.booked_until[slot], end_at)
             if start_at < self.due_at[slot]:
                 self.due_at[slot], self.due_to[slot] = start_at, to
+                self._longest_gap_s = max(self._longest_gap_s, start_at - self.free_at[slot])
         self._invalidate()
 
     def promise_share(self, share: Share) -> None:
@@ -66,6 +68,8 @@ class NodePlan:
 
     def earliest(self, gpus: int, limit_s: float) -> float:
         """When so many GPUs are first to be had for so long."""
+        if limit_s > self._longest_gap_s:
+            limit_s = math.inf  # all jobs that fit in no gap get one answer
         at = self._earliest.get((gpus, limit_s))
         if at is None:
             at = self._earliest[gpus, limit_s] = self._find_earliest(gpus, limit_s)
@@ -103,7 +107,7 @@ class NodePlan:
         times = zip(self.free_at, self.due_at, self.booked_until, strict=True)
         firsts = [free if free + limit_s <= due else max(free, booked) for free, due, booked in times]
         at = sorted(firsts)[gpus - 1]
-        if gpus == 1:
+        if gpus == 1 or limit_s == math.inf:
             return at
         # While it waits for the last of them, the gap on another may close.
         later = sorted(time for time in {*firsts, *self.booked_until} if time >= at)
