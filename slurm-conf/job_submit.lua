@@ -9,12 +9,17 @@
 local eaco = {
     lease_s = 30, -- how long a marked job waits for the daemon
     models = {}, -- GPU models that gres.conf splits into one type per device; each is also a node feature
+    -- By model, as `eaco configure` writes it: its `feature` if that has another name, whether it is `counted`, and the
+    -- `nodes` and `partitions` that have it only beside another type. See docs/mixed-clusters.md.
+    model_options = {},
 }
 
 local MAX_MARKER_BYTES = 1024 -- as in eaco_slurm/api/marker.py
 local LIMIT_LEASES = 3 -- for which a limit is remembered; the daemon repeats it once in each
 local MAX_REMEMBERED = 20000 -- entries of one table, which is a few MB
+local PREFER_KEPT_S = 30 * 86400 -- for which a --prefer that an update gave is remembered
 local REQUESTS = { "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }
+local MAPPED = { "features", "prefer", "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }
 
 local function asks_for(job, resource)
     for _, field in ipairs(REQUESTS) do
@@ -27,34 +32,17 @@ local function asks_for(job, resource)
     return false
 end
 
+local function is_pending(job)
+    return job.job_state % 256 == 0
+end
+
 local function add_word(job, word)
     local before = job.admin_comment or ""
     job.admin_comment = before == "" and word or before .. " " .. word
 end
 
--- Turns `gpu:v100:2` into `gpu:2` on a node with the feature `v100`, since no device has the type `v100` any more.
-local function map_models(job, features)
-    local wanted = {}
-    for _, model in ipairs(eaco.models) do
-        local typed = "(%f[%w]gpu):" .. model:gsub("%p", "%%%0") .. "([:=,])"
-        for _, field in ipairs(REQUESTS) do
-            local mapped, count = ((job[field] or "") .. ","):gsub(typed, "%1%2")
-            if count > 0 then
-                job[field] = mapped:sub(1, -2)
-                wanted[model] = true
-            end
-        end
-    end
-    for model in pairs(wanted) do
-        if (features or "") == "" then
-            features = model
-        elseif features:find("|", 1, true) and not features:find("[%[%(]") then
-            features = "(" .. features .. ")&" .. model
-        else
-            features = features .. "&" .. model
-        end
-        job.features = features
-    end
+local function word_of(job, name)
+    return (" " .. (job.admin_comment or "")):match(" eaco%-" .. name .. ":(%S+)")
 end
 
 -- A bounded table whose entries expire. It is lost when slurmctld restarts or reads this file anew.
@@ -93,6 +81,205 @@ local function new_memory()
     return memory
 end
 
+-- No device has the type `v100` any more, so `gpu:v100:2` becomes `gpu:2` on nodes with the model's feature.
+
+local function options_of(model)
+    return eaco.model_options[model] or {}
+end
+
+local function feature_of(model)
+    return options_of(model).feature or model
+end
+
+local function is_in(list, name)
+    return ("," .. (list or "") .. ","):find("," .. name .. ",", 1, true) ~= nil
+end
+
+-- Reads `gres/gpu:v100:2` or `gres/gpu:v100=2`, if the resource is that one and has a type.
+local function typed(item, resource)
+    local start, kind, amount = item:match("^(.-" .. resource .. "):([^:=]+)(.*)$")
+    local is_count = amount == "" and tonumber(kind)
+    if start and start:gsub("^gres[/:]", "") == resource and not is_count then
+        return kind, start, amount
+    end
+end
+
+-- The one type that a request names, if it is a model. Only a node that is not split can have several.
+local function model_asked(request)
+    local kinds = {}
+    for _, field in ipairs(REQUESTS) do
+        for item in string.gmatch(request[field] or "", "[^,]+") do
+            local kind = typed(item, "gpu")
+            if kind and kind ~= kinds[1] then
+                table.insert(kinds, kind)
+            end
+        end
+    end
+    return #kinds == 1 and is_in(table.concat(eaco.models, ","), kinds[1]) and kinds[1] or nil
+end
+
+local function default_partition(partitions)
+    for name, partition in pairs(partitions or {}) do
+        if (partition.flag_default or 0) ~= 0 then
+            return name
+        end
+    end
+end
+
+-- Whether the job is bound for nodes that have the model beside another type, and so still have the type itself.
+local function keeps_type(model, nodes, partitions)
+    local options = options_of(model)
+    local first_node = (nodes or ""):gsub("%[(%d+)[^%]]*%]", "%1"):match("^[^,]+")
+    if first_node and is_in(options.nodes, first_node) then
+        return true
+    end
+    for name in string.gmatch(partitions or "", "[^,]+") do
+        if not is_in(options.partitions, name) then
+            return false
+        end
+    end
+    return (partitions or "") ~= ""
+end
+
+-- Slurm can no longer count the GPUs of a model, so where the site did, the job takes one `model` gres with each.
+local function drop_type(request, model)
+    for _, field in ipairs(REQUESTS) do
+        local items, was_typed = {}, false
+        for item in string.gmatch(request[field] or "", "[^,]+") do
+            local kind, start, amount = typed(item, "gpu")
+            if kind then
+                was_typed = true
+                table.insert(items, start .. amount)
+                if options_of(model).counted then
+                    table.insert(items, start:gsub("gpu$", "model:") .. model .. amount)
+                end
+            elseif typed(item, "model") ~= model then
+                table.insert(items, item)
+            end
+        end
+        if was_typed then
+            request[field] = table.concat(items, ",")
+        end
+    end
+end
+
+local function requiring(expression, feature)
+    if (expression or "") == "" then
+        return feature
+    elseif expression:find("*", 1, true) and not expression:find("[", 1, true) then
+        return "[" .. expression .. "]&" .. feature -- a count stands alone or in brackets
+    elseif expression:find("|", 1, true) and not expression:find("[%[%(]") then
+        return "(" .. expression .. ")&" .. feature
+    end
+    return expression .. "&" .. feature
+end
+
+local function map_new_job(job, partitions)
+    local prefer = job.prefer or ""
+    if prefer ~= "" and asks_for(job, "gpu") then
+        add_word(job, "eaco-prefer:" .. prefer) -- Slurm does not show it to slurm_job_modify
+    end
+    local model = model_asked(job)
+    if model and not keeps_type(model, job.req_nodes, job.partition or default_partition(partitions)) then
+        drop_type(job, model)
+        add_word(job, "eaco-model:" .. model)
+        job.features = requiring(job.features, feature_of(model))
+        if prefer ~= "" then -- it replaces the constraint whenever it can be met
+            job.prefer = requiring(prefer, feature_of(model))
+        end
+    end
+end
+
+-- The model that a queued job has asked for, if any, and its owner's own constraint. A submission names the model in
+-- AdminComment. An owner's update cannot write there, so it puts the feature in parentheses instead.
+local function model_held(job)
+    local features = "&" .. (job.features or "")
+    for _, model in ipairs(eaco.models) do
+        local feature = feature_of(model)
+        local as_submitted = model == word_of(job, "model") and "&" .. feature or nil
+        for _, ending in ipairs({ "&(" .. feature .. ")", as_submitted }) do
+            if features:sub(-#ending) == ending then
+                return model, features:sub(2, -#ending - 1)
+            end
+        end
+    end
+    return nil, job.features
+end
+
+local function replaces_gpus(change, job)
+    for _, field in ipairs(REQUESTS) do
+        if asks_for({ [field] = job[field] }, "gpu") and not change[field] then
+            return false
+        end
+    end
+    return not asks_for(job, "shard")
+end
+
+local function any_model()
+    local features = {}
+    for place, model in ipairs(eaco.models) do
+        features[place] = feature_of(model)
+    end
+    return table.concat(features, "|")
+end
+
+local changed_prefers = new_memory() -- by job id
+
+local function map_change(change, job)
+    local before, constraint = model_held(job)
+    local model = model_asked(change)
+    if model and keeps_type(model, change.req_nodes, change.partition or job.partition) then
+        model = nil
+    elseif model then
+        drop_type(change, model)
+    elseif not replaces_gpus(change, job) then
+        model = before
+    end
+    local prefer = change.prefer
+    if prefer then
+        changed_prefers.put(job.job_id, prefer, os.time() + PREFER_KEPT_S)
+    elseif model ~= before then
+        prefer = changed_prefers.get(job.job_id) or changed_prefers.get(job.array_job_id) or word_of(job, "prefer")
+    end
+
+    local feature = model and "(" .. feature_of(model) .. ")"
+    if (prefer or "") ~= "" then
+        change.prefer = feature and requiring(prefer, feature) or prefer
+    end
+    if feature and (change.features or change.prefer or model ~= before) then
+        change.features = requiring(change.features or constraint, feature)
+    elseif model ~= before and not change.features then
+        change.features = constraint ~= "" and constraint or any_model() -- a plugin cannot clear the constraint
+    end
+end
+
+-- Slurm passes one change to each task of an array in turn, with what this file wrote into it for the task before.
+local last_mapped = { asked = {}, written = {} }
+
+local function map_change_once(change, job)
+    local array_id, asked, written = job.array_job_id or 0, {}, {}
+    local is_repeat = array_id ~= 0 and array_id == last_mapped.array_id
+    is_repeat = is_repeat and change.features == last_mapped.written.features
+    for _, field in ipairs(MAPPED) do
+        asked[field] = change[field]
+        if is_repeat and change[field] and change[field] == last_mapped.written[field] then
+            asked[field] = last_mapped.asked[field]
+        end
+    end
+    asked.req_nodes, asked.partition = change.req_nodes, change.partition
+    local mapped = setmetatable(written, { __index = asked })
+    if is_pending(job) then
+        map_change(mapped, job)
+    end
+    for _, field in ipairs(MAPPED) do
+        if mapped[field] ~= change[field] then
+            change[field] = mapped[field] or "" -- which Slurm takes as no change
+        end
+    end
+    setmetatable(written, nil)
+    last_mapped = { array_id = written.features and array_id, asked = asked, written = written }
+end
+
 -- Slurm does not count shards towards a GPU limit. While some do count, the daemon must see each GPU job first.
 -- Its updates say whose do. Never look in `slurm.jobs` instead: from 23.11 to 26.05 that table can point to purged
 -- records, and reading one crashes slurmctld.
@@ -119,7 +306,7 @@ end
 local changed_begins = new_memory() -- by job id
 
 local function submitted_begin(job)
-    return tonumber((" " .. (job.admin_comment or "")):match(" eaco%-begin:(%d+)") or "0")
+    return tonumber(word_of(job, "begin") or "") or 0
 end
 
 local function own_begin(job)
@@ -187,16 +374,14 @@ local function may_pass_limit(change, job)
     return false
 end
 
--- Slurm passes one change to each task of an array in turn, with what this file wrote into it for the task before.
-local last_push = {}
+local last_push = {} -- as last_mapped
 
 local function defer_changed_job(change, job)
     local array_id = job.array_job_id or 0
     if array_id ~= 0 and array_id == last_push.array_id and change.begin_time == last_push.pushed then
         change.begin_time = last_push.asked
     end
-    local is_pending = job.job_state % 256 == 0
-    if not is_pending or not (asks_for(job, "gpu") or asks_for(change, "gpu")) then
+    if not is_pending(job) or not (asks_for(job, "gpu") or asks_for(change, "gpu")) then
         return
     end
     local asked = change.begin_time or 0
@@ -214,14 +399,29 @@ local function refuse_shards()
     return slurm.ESLURM_INVALID_GRES or slurm.ERROR
 end
 
-local function submit(job)
+-- A job that cannot get its start, which job_start.lua adds, must not be pinned.
+local function with_start(job, marker)
+    local is_left_whole = marker:find("[:&]exclusive=") or marker:find("[:&]no_lease=")
+    if is_left_whole or not (asks_for(job, "gpu") and job.script) then
+        return marker
+    end
+    local ok, added = pcall(function()
+        return dofile("/etc/eaco/job_start.lua")(job)
+    end)
+    if not ok then
+        slurm.log_error("eaco: %s", tostring(added))
+    end
+    return ok and added and marker or marker .. "&no_lease=start"
+end
+
+local function submit(job, partitions)
     if asks_for(job, "shard") then
         return refuse_shards()
     end
-    map_models(job, job.features)
     if (job.admin_comment or ""):find("eaco%-") then -- only EaCO may write its words, whatever client submits
         job.admin_comment = (job.admin_comment:gsub("eaco%-%a+:%S*", ""))
     end
+    map_new_job(job, partitions)
 
     local extra = " " .. (job.extra or "")
     local at = extra:find(" eaco%-job:%S*$")
@@ -232,6 +432,7 @@ local function submit(job)
             return slurm.ERROR
         end
         job.extra = extra:sub(2, at - 1)
+        marker = with_start(job, marker)
         add_word(job, marker)
     end
 
@@ -249,18 +450,15 @@ local function modify(change, job, uid)
         remember_limit(change, job)
         return slurm.SUCCESS
     end
-    if uid == 0 then
-        return slurm.SUCCESS
-    end
-    if asks_for(change, "shard") then
+    if uid ~= 0 and asks_for(change, "shard") then
         return refuse_shards()
     end
-    if asks_for(job, "shard") and (asks_for(change, "gpu") or change.req_nodes or change.account) then
+    if uid ~= 0 and asks_for(job, "shard") and (asks_for(change, "gpu") or change.req_nodes or change.account) then
         slurm.log_user("EaCO has placed this job on its GPUs; if it has not started within a minute, try again")
         return slurm.ERROR
     end
-    map_models(change, change.features or job.features)
-    if uid == job.user_id then
+    map_change_once(change, job)
+    if uid ~= 0 and uid == job.user_id then
         defer_changed_job(change, job)
     end
     return slurm.SUCCESS
@@ -276,8 +474,8 @@ local function guarded(work, ...)
     return result
 end
 
-function eaco.submit(job, _, _)
-    return guarded(submit, job)
+function eaco.submit(job, partitions, _)
+    return guarded(submit, job, partitions)
 end
 
 function eaco.modify(change, job, _, uid)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from eaco_slurm.slurm.apply import at, hand_back, lease, queue_note, reread, write
 from eaco_slurm.slurm.commands import SlurmError
-from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.formats import gres, model_gres
 from eaco_slurm.slurm.formats.note import Note, Step
 from eaco_slurm.slurm.gateway import Slurm
 from eaco_slurm.slurm.job import FAR_S, QueuedJob
@@ -44,7 +44,7 @@ def pin(slurm: Slurm, job: QueuedJob, request: Request, to: Pin) -> None:
         was=request.was,
     )
     shards = [f"gres/shard:{to.model}_{slot}:1" for slot in to.slots]
-    change = {**request.change, "TresPerNode": ",".join([*request.other_gres, *shards])}
+    change = {**request.change, "TresPerNode": ",".join([*_other_gres(job, request), *shards])}
     change["ReqNodeList"] = ",".join(to.nodes)
     if request.may_spread:
         change["ExcNodeList"] = ",".join(to.other_nodes)
@@ -73,6 +73,14 @@ def pin(slurm: Slurm, job: QueuedJob, request: Request, to: Pin) -> None:
     except SlurmError:
         _undo(slurm, job, request, to)
         raise
+
+
+def _other_gres(job: QueuedJob, request: Request) -> list[str]:
+    """Its `model` gres goes with the shards, also where it was asked for by job or by task."""
+    others = [text for text in request.other_gres if not model_gres.model_in(text)]
+    if model := model_gres.model_in(job.asked.per_node, job.asked.per_job, job.asked.per_task):
+        others.append(f"{model_gres.tres(model)}:{request.gpus_per_node}")
+    return others
 
 
 def _pin_under_lease(

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not LUA, reason="lua is not installed")
 
 
 def value(expression: str, after: str = "") -> str:
-    code = f"""dofile("{CONTROLLER}") dofile("{PLUGIN}") {after}
+    code = f"""dofile("{CONTROLLER}") eaco = dofile("{PLUGIN}") {after}
         print({expression})
         assert(#faults == 0, faults[1])"""
     done = subprocess.run([str(LUA), "-e", code], capture_output=True, text=True)

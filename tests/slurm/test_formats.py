@@ -134,3 +134,16 @@ def test_no_text_breaks_a_parser(text):
 def test_a_forged_marker_is_refused(rest):
     with pytest.raises(EacoError, match="its marker is"):
         marker.find(f"eaco-job:exact=a&workload=b&{rest}")
+
+
+def test_a_limit_on_a_model_binds_only_the_jobs_that_asked_for_it():
+    on_a100 = "GrpTRES=gres/gpu=8(0),gres/model:a100=2(0) MaxTRESPJ=gres/model:a100=1 GrpTRESMins=gres/model:a100=60(0)"
+    limits = Limits(f"ClusterName=c Account=lab UserName=user1 {on_a100}")
+    untyped = queued(1)
+    typed = replace(untyped, asked=untyped.asked._replace(per_job="gres/gpu:2,gres/model:a100:2"))
+    on_all = GpuLimit("user1 in account lab", 8)
+
+    own = limits.of(typed, CONFIG)
+    assert own.pools == (on_all, GpuLimit("user1 in account lab on a100", 2))
+    assert (own.gpus_per_job, own.metered) == (1, {"gres/gpu"})
+    assert limits.of(untyped, CONFIG).pools == limits.gpu_pools("user1", "lab", "", "gpu", CONFIG) == (on_all,)

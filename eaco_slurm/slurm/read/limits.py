@@ -8,9 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from eaco_slurm.core.model import GpuLimit
 from eaco_slurm.slurm import commands
+from eaco_slurm.slurm.formats import model_gres
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.read.cluster import Config
 
@@ -27,12 +29,21 @@ class JobLimits:
     required: frozenset[str] = frozenset()  # those with a minimum
 
 
+class _Owner(NamedTuple):
+    """What decides which limits a job has."""
+
+    user: str
+    account: str
+    qos: str
+    partition: str
+
+
 class Limits:
     def __init__(self, shown: str) -> None:
         """`shown` is the output of `scontrol --oneliner show assoc_mgr`."""
         self._associations: dict[tuple[str, str, str], dict[str, str]] = {}
         self._qos: dict[str, dict[str, str]] = {}
-        self._known: dict[tuple[str, str, str, str], JobLimits] = {}
+        self._known: dict[tuple[_Owner, str], JobLimits] = {}
         for line in shown.splitlines():
             fields = commands.pairs(line)
             if line.startswith("ClusterName="):
@@ -42,12 +53,20 @@ class Limits:
                 self._qos[_name(fields["QOS"])] = fields
 
     def of(self, job: QueuedJob, config: Config) -> JobLimits:
-        key = job.user, job.account, job.qos, job.partition
-        if key not in self._known:
-            self._known[key] = _combine(list(self._levels(job, config)))
-        return self._known[key]
+        asked = job.asked
+        model = model_gres.model_in(asked.per_node, asked.per_job, asked.per_task, asked.per_socket)
+        return self._for(_Owner(job.user, job.account, job.qos, job.partition), model, config)
 
-    def _levels(self, job: QueuedJob, config: Config) -> Iterator[tuple[str, str, str]]:
+    def gpu_pools(self, user: str, account: str, qos: str, partition: str, config: Config) -> tuple[GpuLimit, ...]:
+        """Those of a job that names no GPU model."""
+        return self._for(_Owner(user, account, qos, partition), "", config).pools
+
+    def _for(self, owner: _Owner, model: str, config: Config) -> JobLimits:
+        if (owner, model) not in self._known:
+            self._known[owner, model] = _combine(list(self._levels(owner, config)), model)
+        return self._known[owner, model]
+
+    def _levels(self, job: _Owner, config: Config) -> Iterator[tuple[str, str, str]]:
         """Each limit's scope, name and value."""
         partitions = job.partition.split(",")
         own = [key for name in partitions if (key := (job.account, job.user, name)) in self._associations]
@@ -84,9 +103,13 @@ def _name(value: str) -> str:
     return value.partition("(")[0]
 
 
-def _combine(levels: list[tuple[str, str, str]]) -> JobLimits:
+def _combine(levels: list[tuple[str, str, str]], model: str) -> JobLimits:
+    """A limit on the model that the job has asked for counts as one more on its GPUs."""
+    on_model = model_gres.tres(model).lower()
     found = [
-        (scope, name, resource, int(most))
+        (f"{scope} on {model}", name, "gres/gpu", int(most))
+        if resource.lower() == on_model
+        else (scope, name, resource, int(most))
         for scope, name, value in levels
         if "TRES" in name
         for resource, most in re.findall(r"([^,=]+)=(\d+)", value)
