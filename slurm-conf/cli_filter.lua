@@ -1,10 +1,6 @@
 -- EaCO's part of a cli_filter plugin: it lets `srun` ask for GPUs inside a job that holds them as shards.
--- Use this file as the site's cli_filter.lua, or add it to an existing one:
---
---     local eaco = dofile("/etc/eaco/cli_filter.lua")   -- before the site's own functions
---     eaco.models = { "v100", "a100" }
---
--- and end slurm_cli_pre_submit with `return eaco.pre_submit(options, offset)`.
+-- `eaco configure` writes the lines that load it into the site's cli_filter.lua. They set `eaco.models`, and have
+-- slurm_cli_pre_submit end with `eaco.pre_submit(options, offset)`.
 
 local eaco = {
     models = {}, -- as in job_submit.lua

@@ -4,14 +4,29 @@ import glob
 import re
 from pathlib import Path
 
+from eaco_slurm import shipped_files
 from eaco_slurm.setup import conf_files
 
 FOLDER = Path("/etc/eaco")
-EPILOG_PATH = ("/usr/local/bin", "/usr/bin", "/bin")  # where the epilogs look for eaco
-SCRIPTS = {"TaskProlog": "eaco-task-prolog", "Epilog": "eaco-epilog", "EpilogSlurmctld": "eaco-epilog-slurmctld"}
+EPILOG_PATH = ("/usr/local/bin", "/usr/bin", "/bin")  # where the epilogs look for commands, after the site's folders
+SCRIPTS = {"Epilog": "eaco-epilog", "EpilogSlurmctld": "eaco-epilog-slurmctld"}
 PLUGINS = {"JobSubmitPlugins": "job_submit.lua", "CliFilterPlugins": "cli_filter.lua"}
+TASK_PROLOG = "eaco-task-prolog"
+ON_CONTROLLER = ("job_submit.lua", "job_start.lua", "eaco-job-start", "eaco-epilog-slurmctld")
+ON_GPU_NODES = ("cli_filter.lua", "eaco-job-start", TASK_PROLOG, "eaco-epilog")
+SHIPPED = tuple(dict.fromkeys([*ON_CONTROLLER, *ON_GPU_NODES]))
+DROP_TASK_PROLOG = (
+    f"Take {TASK_PROLOG} out of your TaskProlog, once the jobs that eaco-sbatch submitted before this upgrade have"
+    " ended. Later jobs do not need it, and a TaskProlog makes every pyxis job fail."
+)
+PATH_LINE = re.compile(r"(?m)^export PATH=.*")  # of an epilog
+BARE_LOAD = re.compile(r"""(?m)^local eaco = dofile\(["'](?P<path>[^"']+)["']\)""")  # as release 6e2c59a wrote it
 MODELS = re.compile(r"(?m)^(?![ \t]*--)([^\n]*?\bmodels\s*=\s*)\{([^}]*)\}")
 LEASE = re.compile(r"(?m)^(?![ \t]*--)[^\n]*?\blease_s\s*=\s*([0-9.]+)")
+
+
+def shipped_text(name: str) -> str:
+    return (shipped_files.folder("slurm-conf" if name.endswith(".lua") else "wrappers") / name).read_text()
 
 
 def files_of(setting: str, conf_folder: Path) -> list[Path]:
@@ -30,7 +45,7 @@ def runs(setting: str, script: str, conf_folder: Path) -> bool:
 
 def loads_eaco(lua: str) -> bool:
     """Whether a plugin is EaCO's, or loads it."""
-    return bool(re.search(r"(?m)^(?![ \t]*--).*(\beaco\s*=\s*\{|dofile\b.*eaco|eaco\s*=\s*dofile)", lua))
+    return bool(re.search(r"(?m)^(?![ \t]*--).*(\beaco\s*=\s*\{|dofile\b.*eaco|eaco\s*=\s*(pcall\()?dofile)", lua))
 
 
 def models_in(lua: str) -> list[str]:

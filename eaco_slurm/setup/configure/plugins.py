@@ -1,39 +1,32 @@
 """Adds EaCO's Lua plugins and scripts to those that the site has."""
 
 import re
+import shlex
+import sysconfig
 from collections.abc import Iterator
-from pathlib import Path
 
-from eaco_slurm import shipped_files
+from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import conf_files, scripts
+from eaco_slurm.setup.conf_files import Conf
+from eaco_slurm.setup.configure import installation, stubs
 from eaco_slurm.setup.configure.draft import Draft
 from eaco_slurm.setup.configure.plan import File, Plan
 
-# Slurm's function in each plugin, and EaCO's.
-_HOOKS = {
-    "job_submit.lua": {"slurm_job_submit": "submit", "slurm_job_modify": "modify"},
-    "cli_filter.lua": {"slurm_cli_pre_submit": "pre_submit"},
-}
-_CHAIN = """
-local site_{ours} = {slurms}
-function {slurms}(...)
-    local result = site_{ours}(...) or slurm.SUCCESS
-    return result == slurm.SUCCESS and eaco.{ours}(...) or result
-end
-"""
-# Slurm's own examples end so, and Lua allows nothing after it.
-_LAST_RETURN = re.compile(r"(?m)^return\b[^\n]*(?:\s|--[^\n]*)*\Z")
+# Without either, every sbatch and srun fails once CliFilterPlugins=lua is set.
+_FILTER_NEEDS = {"cli_filter_lua.so": "Lua", "serializer_json.so": "JSON (json-c)"}
 
 
 def add_plugins(plan: Plan, draft: Draft, models: list[str], lease_s: float) -> None:
+    if not _has_lua(draft.conf, "CliFilterPlugins"):
+        plan.steps += _check_build(draft.conf)
     for key, name in scripts.PLUGINS.items():
         path = draft.conf.path.with_name(name)
         before = conf_files.read_text(path) if path.exists() else None
-        if not re.search(r"\blua\b", draft.conf.get(key)):
+        if not _has_lua(draft.conf, key):
             draft.include(key, "lua")
             if before is not None and not scripts.loads_eaco(before):
                 plan.steps.append(f"{key}=lua also brings your {path} into use, which Slurm ignores today. Read it.")
-        text = _plugin(name, before, models, lease_s)
+        text = stubs.plugin(name, before, models, lease_s)
         if text is None:
             plan.steps.append(f"In {path}, set eaco.models = {scripts.lua_list(models)}.")
         elif text != before:
@@ -41,41 +34,76 @@ def add_plugins(plan: Plan, draft: Draft, models: list[str], lease_s: float) -> 
 
 
 def add_scripts(plan: Plan, draft: Draft) -> None:
-    conf = draft.conf
-    for key, name in scripts.SCRIPTS.items():
-        theirs = [value for line in conf.setting(key) if (value := line.values[key.lower()])]
-        if not theirs:
-            draft.add(f"{key}={scripts.FOLDER / name}")
-        elif not any(scripts.runs(setting, name, conf.path.parent) for setting in theirs):
-            plan.steps.append(_how_to_call(key, theirs[-1], scripts.FOLDER / name))
+    for key in scripts.SCRIPTS:
+        _add_epilog(plan, draft, key)
+    prolog = draft.conf.get("TaskProlog")
+    if prolog and scripts.runs(prolog, scripts.TASK_PROLOG, draft.conf.path.parent):
+        plan.steps.append(scripts.DROP_TASK_PROLOG)
 
 
 def shipped() -> Iterator[File]:
-    for name in (*scripts.PLUGINS.values(), "job_start.lua"):
-        yield File(scripts.FOLDER / name, (shipped_files.folder("slurm-conf") / name).read_text(), shipped=True)
-    places = {name: scripts.FOLDER / name for name in (*scripts.SCRIPTS.values(), "eaco-job-start")}
-    for name, path in (places | {"sbatch": scripts.FOLDER / "shim" / "sbatch"}).items():
-        yield File(path, (shipped_files.folder("wrappers") / name).read_text(), shipped=True, executable=True)
+    for name in scripts.SHIPPED:
+        text = scripts.shipped_text(name)
+        if name in scripts.SCRIPTS.values():
+            text = _with_this_sites_paths(text)
+        yield File(scripts.FOLDER / name, text, shipped=True, executable=not name.endswith(".lua"))
+    yield File(scripts.FOLDER / "shim" / "sbatch", scripts.shipped_text("sbatch"), shipped=True, executable=True)
 
 
-def _plugin(name: str, before: str | None, models: list[str], lease_s: float) -> str | None:
-    if before is not None and scripts.loads_eaco(before):
-        known = scripts.models_in(before)
-        return before if set(models) <= set(known) else scripts.with_models(before, sorted({*known, *models}))
-    block = f'local eaco = dofile("{scripts.FOLDER / name}")\neaco.models = {scripts.lua_list(models)}\n'
-    if name == "job_submit.lua":
-        block += f"eaco.lease_s = {round(lease_s)} -- as daemon.lease_s in eaco.toml\n"
-    if before is None:
-        return block
-    block += "".join(_CHAIN.format(slurms=slurms, ours=ours) for slurms, ours in _HOOKS[name].items())
-    last_return = _LAST_RETURN.search(before)
-    end = last_return.start() if last_return else len(before)
-    parts = before[:end].rstrip("\n"), "-- EaCO sees what the functions above accept.\n" + block, before[end:]
-    return "\n\n".join(part.rstrip("\n") for part in parts if part) + "\n"
+def _has_lua(conf: Conf, key: str) -> bool:
+    return bool(re.search(r"\blua\b", conf.get(key)))
 
 
-def _how_to_call(key: str, theirs: str, ours: Path) -> str:
-    if "*" in theirs:
-        return f"Add EaCO's {key} to yours: link {ours} into {Path(theirs).parent}, under a name that {theirs} matches."
-    output = ", and let its output through" if key == "TaskProlog" else ""
-    return f"Add EaCO's {key} to yours: put the line `{ours}` in {theirs}, ahead of any exit{output}."
+def _check_build(conf: Conf) -> Iterator[str]:
+    folders = installation.plugin_folders(conf)
+    for library, feature in _FILTER_NEEDS.items():
+        if folders and not any((folder / library).exists() for folder in folders):
+            raise EacoError(
+                f"this Slurm has no {feature} support: {library} is not in {folders[0]}, so EaCO's plugin would stop"
+                " every sbatch and srun; rebuild Slurm with it, or use --step clocks, which needs no plugin"
+            )
+    if not folders:
+        yield (
+            f"Slurm's PluginDir is not on this host. See that it holds {' and '.join(_FILTER_NEEDS)} on every host:"
+            " without Lua and JSON support, CliFilterPlugins=lua stops sbatch and srun."
+        )
+
+
+def _add_epilog(plan: Plan, draft: Draft, key: str) -> None:
+    conf, name = draft.conf, scripts.SCRIPTS[key]
+    direct, stub = str(scripts.FOLDER / name), conf.path.with_name(name)
+    lines = {value: line for line in conf.setting(key) if (value := line.values[key.lower()])}
+    wanted = _epilog_setting(conf, key)
+    if not lines:
+        draft.add(f"{key}={wanted}")
+    elif direct in lines:  # as release 6e2c59a set it
+        draft.put(lines[direct], key, wanted)
+    elif wanted not in lines:
+        if not any(scripts.runs(setting, name, conf.path.parent) for setting in lines):
+            plan.steps.append(_how_to_call(key, list(lines)[-1], direct))
+        return
+    before = conf_files.read_text(stub) if stub.exists() else None
+    if wanted != direct and before != stubs.epilog(key):
+        plan.files.append(File(stub, stubs.epilog(key), before, executable=True))
+
+
+def _epilog_setting(conf: Conf, key: str) -> str:
+    name = scripts.SCRIPTS[key]
+    if key == "Epilog":
+        return name  # slurmd looks beside its slurm.conf, and a configless one is sent the file
+    # slurmctld takes only a full path, and that of a copy of slurm.conf is not the controller's.
+    is_copy = conf.path != installation.slurm_conf()
+    return str(scripts.FOLDER / name if is_copy else conf.path.with_name(name))
+
+
+def _how_to_call(key: str, theirs: str, ours: str) -> str:
+    place = f"a new script that {theirs} matches" if "*" in theirs else f"{theirs}, ahead of any exit"
+    return f"Add EaCO's {key} to yours: put the line `{ours} || true` in {place}."
+
+
+def _with_this_sites_paths(epilog: str) -> str:
+    folders = dict.fromkeys([str(installation.commands_folder()), sysconfig.get_path("scripts"), *scripts.EPILOG_PATH])
+    lines = [f'export PATH="${{PATH:+$PATH:}}"{shlex.quote(":".join(folders))}']
+    if conf := installation.slurm_conf():
+        lines.append(f'[ -n "${{SLURM_CONF-}}" ] || export SLURM_CONF={shlex.quote(str(conf))}')
+    return scripts.PATH_LINE.sub(lambda _: "\n".join(lines), epilog)

@@ -1,6 +1,5 @@
 """The settings file and the systemd units."""
 
-import shutil
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from eaco_slurm import settings, shipped_files
 from eaco_slurm.setup import scripts
 from eaco_slurm.setup.conf_files import Conf
+from eaco_slurm.setup.configure import installation
 from eaco_slurm.setup.configure.plan import File
 
 UNIT_FOLDER = Path("/etc/systemd/system")
@@ -44,15 +44,22 @@ def first_settings(conf: Conf, with_clocks: bool = False) -> Iterator[File]:
 
 def units(conf: Conf) -> Iterator[File]:
     """With this site's SlurmUser, and the folders in which it has EaCO and Slurm."""
-    slurm_folder = Path(shutil.which("scontrol") or "/usr/bin/scontrol").parent
-    folders = dict.fromkeys([str(slurm_folder), "/usr/bin", "/bin"])
+    folders = dict.fromkeys([str(installation.commands_folder()), "/usr/bin", "/bin"])
+    variables = {"PATH": ":".join(folders)}
+    if not installation.is_configless(conf):  # else each host finds its own
+        variables["SLURM_CONF"] = str(installation.slurm_conf() or conf.path)
     own = {
         "User=slurm": f"User={conf.get('SlurmUser', 'root')}",
         "/opt/eaco/bin/": sysconfig.get_path("scripts") + "/",
-        "PATH=/usr/bin:/bin": f"PATH={':'.join(folders)}",
+        "Environment=PATH=/usr/bin:/bin": "\n".join(_environment(*variable) for variable in variables.items()),
     }
     for name in UNITS:
         text = (shipped_files.folder("slurm-conf") / name).read_text()
         for usual, actual in own.items():
             text = text.replace(usual, actual)
         yield File(UNIT_FOLDER / name, text)
+
+
+def _environment(name: str, value: str) -> str:
+    setting = f"{name}={value}".replace("%", "%%")
+    return f'Environment="{setting}"' if " " in setting else f"Environment={setting}"

@@ -1,12 +1,15 @@
 """Checks that Slurm runs EaCO's Lua plugins and scripts."""
 
 import os
+import shlex
+import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from eaco_slurm.settings import Daemon
 from eaco_slurm.setup import conf_files, scripts
+from eaco_slurm.setup.doctor import site_epilogs
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
 from eaco_slurm.setup.doctor.site import Site
 from eaco_slurm.slurm import commands
@@ -39,20 +42,49 @@ def prologs(site: Site) -> Iterator[Finding]:
         named = site.get_all(key)
         files = [path for setting in named for path in scripts.files_of(setting, folder)]
         if not named:
-            yield failure(f"{key} is not set", f"Set {key}={scripts.FOLDER / script}. {INSTALL}")
+            yield failure(f"{key} is not set", INSTALL)
         elif not files and _runs_here(site, key):
             yield failure(f"{key} names {named[0]}, which this host does not have", INSTALL)
         elif inexecutable := [path for path in files if not path.stat().st_mode & 0o111]:
             yield failure(f"{inexecutable[0]} is not executable", f"Run `chmod 755 {inexecutable[0]}` on every host.")
         elif not any(scripts.runs(setting, script, folder) for setting in named):
             if files:
-                fix = f"Put the line `{scripts.FOLDER / script}` in {named[0]}, ahead of any exit."
+                fix = f"Put the line `{scripts.FOLDER / script} || true` in {named[0]}, ahead of any exit."
                 yield failure(f"{key} does not run {script}", fix)
             else:
                 yield skipped(f"{key}: run this on a host that has {named[0]}")
-    if (_runs_here(site, "Epilog") or _runs_here(site, "EpilogSlurmctld")) and not _epilogs_find_eaco():
-        yield failure("the epilogs cannot find the eaco command", "Link it into /usr/local/bin.")
-    yield ok("the task prolog and both epilogs run EaCO's")
+        if _runs_here(site, key):
+            yield from _check_installed(scripts.ON_GPU_NODES if key == "Epilog" else scripts.ON_CONTROLLER)
+            yield from _check_commands(scripts.FOLDER / script)
+        if key == "Epilog":
+            yield from site_epilogs.running_only(files)
+    if any(scripts.runs(setting, scripts.TASK_PROLOG, folder) for setting in site.get_all("TaskProlog")):
+        yield warning("EaCO's task prolog runs for every job", scripts.DROP_TASK_PROLOG)
+    yield ok("both epilogs run EaCO's")
+
+
+def _check_installed(names: Iterable[str]) -> Iterator[Finding]:
+    """Slurm goes on without these, so nothing else shows that one is missing or broken."""
+    for path in (scripts.FOLDER / name for name in names):
+        if not path.exists():
+            yield failure(f"this host does not have {path}", INSTALL)
+        elif path.suffix != ".lua" and not path.stat().st_mode & 0o111:
+            yield failure(f"{path} is not executable", f"Run `chmod 755 {path}` on every host.")
+        elif _code(conf_files.read_text(path)) != _code(scripts.shipped_text(path.name)):
+            yield warning(f"{path} is damaged, edited or of another release", INSTALL)
+
+
+def _code(text: str) -> list[str]:
+    """Less the lines that `eaco configure` writes for the site."""
+    return [line for line in text.splitlines() if not scripts.PATH_LINE.match(line) and "SLURM_CONF=" not in line]
+
+
+def _check_commands(epilog: Path) -> Iterator[Finding]:
+    line = scripts.PATH_LINE.search(conf_files.read_text(epilog)) if epilog.exists() else None
+    if line:
+        folders = shlex.split(line[0], comments=True)[1].rpartition("}")[2]
+        for command in (command for command in ("eaco", "squeue") if not shutil.which(command, path=folders)):
+            yield failure(f"{epilog} cannot find the {command} command", f"Link it into /usr/local/bin. Or: {INSTALL}")
 
 
 def _probe_controller() -> Iterator[Finding]:
@@ -75,6 +107,8 @@ def _check_plugin(site: Site, path: Path) -> Iterator[Finding]:
     elif missing := [model for model in site.models if model not in scripts.models_in(text)]:
         fix = f"Set eaco.models = {scripts.lua_list(site.models)} there."
         yield failure(f"{path} does not know {', '.join(missing)}, so a request for gpu:{missing[0]} fails", fix)
+    elif scripts.BARE_LOAD.search(text):
+        yield warning(f"{path} stops every submission if EaCO's plugin is missing or broken", INSTALL)
     elif path.name == "job_submit.lua":
         yield from _check_lease(path, scripts.lease_s_in(text) or Daemon().lease_s, site.settings.daemon.lease_s)
 
@@ -90,7 +124,3 @@ def _runs_here(site: Site, key: str) -> bool:
         return site.this_node is not None
     controllers = {name.partition("(")[0].partition(".")[0] for name in site.get_all("SlurmctldHost")}
     return socket.gethostname().partition(".")[0] in controllers
-
-
-def _epilogs_find_eaco() -> bool:
-    return any(os.access(Path(folder, "eaco"), os.X_OK) for folder in scripts.EPILOG_PATH)

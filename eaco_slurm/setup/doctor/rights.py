@@ -14,6 +14,7 @@ from eaco_slurm.setup.doctor.site import Site
 
 SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
 SYSTEMD_SIGN = Path("/run/systemd/system")
+_USERS_READ = ("eaco", "eaco.toml", "cli_filter.lua", "eaco-job-start", scripts.TASK_PROLOG)
 _LISTENING = "0A"
 
 
@@ -32,13 +33,13 @@ def users(site: Site) -> Iterator[Finding]:
 
 def files(site: Site) -> Iterator[Finding]:
     """Slurm runs these as root, as SlurmUser and as every user."""
-    names = ["eaco.toml", *scripts.PLUGINS.values(), *scripts.SCRIPTS.values()]
+    names = ["eaco.toml", *scripts.SHIPPED]
     for path in (scripts.FOLDER, *(scripts.FOLDER / name for name in names)):
         with suppress(OSError):
             found = path.stat()
             if found.st_mode & stat.S_IWOTH or user_name(found.st_uid) not in ("root", site.slurm_user):
                 yield failure(f"other users can change {path}", f"Run `chown root {path}; chmod go-w {path}`.")
-            elif not found.st_mode & stat.S_IROTH and path.name in ("eaco", "eaco.toml", "cli_filter.lua"):
+            elif not found.st_mode & stat.S_IROTH and path.name in _USERS_READ:
                 yield failure(f"users cannot read {path}, which their commands need", f"Run `chmod a+rX {path}`.")
     yield ok(f"only admins can change {scripts.FOLDER}")
 

@@ -1,0 +1,34 @@
+"""Where Slurm lies on this host. Units and epilogs start with none of an admin's environment, and must be told."""
+
+import shutil
+from pathlib import Path
+
+from eaco_slurm.setup import conf_files
+from eaco_slurm.setup.conf_files import Conf
+
+_CACHE = "/run/slurm/conf"  # of a configless host, where Slurm's commands look by themselves
+_PLUGINS = ("lib*/slurm", "lib/*/slurm", "lib/*/slurm-wlm")  # under the prefix
+
+
+def commands_folder() -> Path:
+    return Path(shutil.which("scontrol") or "/usr/bin/scontrol").absolute().parent
+
+
+def slurm_conf() -> Path | None:
+    """The one that this host's Slurm reads. None if it has none of its own."""
+    path = conf_files.find_slurm_conf()
+    return path.absolute() if path and not path.is_relative_to(_CACHE) else None
+
+
+def is_configless(conf: Conf) -> bool:
+    return "enable_configless" in conf.get("SlurmctldParameters").lower()
+
+
+def plugin_folders(conf: Conf) -> list[Path]:
+    """Those that exist here."""
+    if named := conf.get("PluginDir"):
+        folders = [Path(name) for name in named.split(":")]
+    else:
+        prefix = (commands_folder() / "scontrol").resolve().parents[1]
+        folders = [folder for pattern in _PLUGINS for folder in sorted(prefix.glob(pattern))]
+    return [folder for folder in folders if folder.is_dir()]
