@@ -13,18 +13,16 @@ trap "kill $!; rm -rf '$work'" EXIT
 ln -sf /opt/eaco/bin/eaco /opt/eaco/bin/eaco-sbatch /usr/local/bin/
 install -d /etc/eaco /opt/eaco/shim
 install -m 644 etc/eaco.toml /etc/eaco/
-install -d "$work/site"
-cp etc/slurm.conf etc/gres.conf etc/cgroup.conf etc/job_submit.lua "$work/site/"
+install -m 644 etc/slurm.conf etc/gres.conf etc/cgroup.conf etc/job_submit.lua /etc/slurm/
+rm -f /etc/slurm/cli_filter.lua
 for node in node1 node4; do # one of each model, whose name is in slurm.conf
     rm -rf "$work/new"
-    eaco configure --slurm-conf "$work/site/slurm.conf" --node $node --write "$work/new" >/dev/null
-    cp "$work"/new/slurm/* "$work/site/"
+    eaco configure --node $node --write "$work/new" >/dev/null
+    cp -r "$work/new/eaco/." /etc/eaco
+    cp -r "$work/new/slurm/." /etc/slurm
 done
 
-install -m 644 "$work"/new/eaco/*.lua /etc/eaco/
-install -m 755 "$work"/new/eaco/eaco-* /etc/eaco/
-install -m 755 "$work/new/eaco/shim/sbatch" /opt/eaco/shim/
-install -m 644 "$work"/site/* /etc/slurm/
+install -m 755 /etc/eaco/shim/sbatch /opt/eaco/shim/
 install -m 600 -o slurm etc/slurmdbd.conf /etc/slurm/
 install -d /var/spool/slurmctld/env_cache
 for user in user1 user2; do

@@ -14,20 +14,51 @@ local function given(options, name)
     return value ~= "" and value ~= "unset" and value or nil
 end
 
--- A step's `gpu:v100:1` becomes `gpu:1`: its job is on such nodes already.
-local function drop_models(options)
-    for _, model in ipairs(eaco.models) do
-        local name = model:gsub("%p", "%%%0")
-        for _, option in ipairs({ "gres", "tres-per-task" }) do
-            local mapped, count = ((given(options, option) or "") .. ","):gsub("(gpu):" .. name .. "([:=,])", "%1%2")
-            if count > 0 then
-                options[option] = mapped:sub(1, -2)
+-- Slurm's record of the job, or of one part of a heterogeneous job. Empty if Slurm does not answer.
+local function job_record(offset)
+    local job = os.getenv("SLURM_JOB_ID"):match("^%d+$") or "0"
+    local shown = io.popen("scontrol --details --oneliner show job " .. job .. " 2>/dev/null")
+    local sign = os.getenv("SLURM_HET_SIZE") and string.format(" HetJobOffset=%d ", offset) or " JobId=" .. job .. " "
+    local record = ""
+    for line in shown:lines() do
+        record = (" " .. line):find(sign, 1, true) and line or record
+    end
+    shown:close()
+    return record
+end
+
+local function holds_only(model, offset)
+    for held in job_record(offset):gmatch(" GRES=(%S+)") do
+        for resource, kind, count in held:gmatch("(%a+):([^:,()]+):(%d+)") do
+            local is_other = kind ~= model and kind:gsub("_%d+$", "") ~= model
+            if (resource == "gpu" or resource == "shard") and count ~= "0" and is_other then
+                return false
             end
         end
-        for _, option in ipairs({ "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket" }) do
-            local count = (given(options, option) or ""):match("^" .. name .. ":(%d+)$")
-            if count then
-                options[option] = count
+    end
+    return true
+end
+
+-- The options that name the model, as they would be without it.
+local function without_model(options, model)
+    local name, changes = model:gsub("%p", "%%%0"), {}
+    for _, option in ipairs({ "gres", "tres-per-task" }) do
+        local mapped, count = ((given(options, option) or "") .. ","):gsub("(gpu):" .. name .. "([:=,])", "%1%2")
+        changes[option] = count > 0 and mapped:sub(1, -2) or nil
+    end
+    for _, option in ipairs({ "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket" }) do
+        changes[option] = (given(options, option) or ""):match("^" .. name .. ":(%d+)$")
+    end
+    return changes
+end
+
+-- A step's `gpu:v100:1` becomes `gpu:1` if its job holds no other model. Else Slurm refuses a type that it lacks.
+local function drop_models(options, offset)
+    for _, model in ipairs(eaco.models) do
+        local changes = without_model(options, model)
+        if next(changes) and holds_only(model, offset) then
+            for option, value in pairs(changes) do
+                options[option] = value
             end
         end
     end
@@ -144,10 +175,10 @@ local function use_shards(options)
     move_binding(options, per_task)
 end
 
-function eaco.pre_submit(options, _)
+function eaco.pre_submit(options, offset)
     if options["type"] == "srun" and os.getenv("SLURM_JOB_ID") then
         local ok, problem = pcall(function()
-            drop_models(options)
+            drop_models(options, offset)
             if os.getenv("SLURM_EACO_PINNED") == os.getenv("SLURM_JOB_ID") then -- from eaco-job-start
                 export_variables_of_job(options)
                 use_shards(options)

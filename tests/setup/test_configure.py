@@ -12,7 +12,7 @@ from eaco_slurm import settings
 from eaco_slurm.cli.main import main
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import conf_files, models, scripts
-from eaco_slurm.setup.configure import output, proposal, services, topology
+from eaco_slurm.setup.configure import installation, output, proposal, services, topology
 from eaco_slurm.setup.steps import Step
 from eaco_slurm.slurm.formats.hostlists import compress, hosts
 from tests.emulator.rig import Rig
@@ -67,7 +67,11 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(tmp_path, monkeypatch):
+    monkeypatch.setattr(installation, "plugin_folders", lambda _: [tmp_path / "lib"])
+    (tmp_path / "lib").mkdir()
+    for library in ("cli_filter_lua.so", "serializer_json.so"):
+        (tmp_path / "lib" / library).touch()
     return Site(tmp_path)
 
 
@@ -78,8 +82,8 @@ def test_it_changes_only_what_eaco_needs(site):
         SLURM_CONF.replace("gpu,nic  #", "gpu,nic,shard #")
         .replace("gpu:volta:2,nic:1", f"{SPLIT},nic:1 Features=ib,volta")
         .replace("gpu=8", "gpu=8,GRES/shard=8")
-        + "\n# EaCO\nJobSubmitPlugins=lua\nCliFilterPlugins=lua\nTaskProlog=/etc/eaco/eaco-task-prolog\n"
-        "Epilog=/etc/eaco/eaco-epilog\nEpilogSlurmctld=/etc/eaco/eaco-epilog-slurmctld\n"
+        + "\n# EaCO\nJobSubmitPlugins=lua\nCliFilterPlugins=lua\n"
+        "Epilog=eaco-epilog\nEpilogSlurmctld=/etc/eaco/eaco-epilog-slurmctld\n"
         "AccountingStorageTRES=gres/gpu,gres/shard\n"
     )
     assert site.apply() == []
@@ -182,8 +186,8 @@ def test_a_refusal_names_its_cause(site, line, options, cause):
 @pytest.mark.parametrize(
     ("line", "step"),
     [
-        ("Epilog=/site/epilog", "put the line `/etc/eaco/eaco-epilog` in /site/epilog"),
-        ("Epilog=/site/epilog.d/*", "link /etc/eaco/eaco-epilog into /site/epilog.d"),
+        ("Epilog=/site/epilog", "put the line `/etc/eaco/eaco-epilog || true` in /site/epilog"),
+        ("Epilog=/site/epilog.d/*", "in a new script that /site/epilog.d/* matches"),
         ("SelectType=select/linear", "you have select/linear"),
         ("SchedulerParameters=extra_constraints", "Take extra_constraints out"),
         ("PartitionName=p TRESBillingWeights=GRES/gpu:volta=3", "Partition p bills gres/gpu:volta"),
@@ -278,7 +282,7 @@ def test_the_command_reads_links_from_nvml_and_changes_no_file(site, emulator_pr
         ("Type=v100_1", "Links=0,-1,0,2"),
     ]
     assert "eaco.lease_s = 20" in printed
-    assert sorted(path.name for path in site.folder.iterdir()) == ["eaco.toml", "slurm.conf"]
+    assert sorted(path.name for path in site.folder.iterdir()) == ["eaco.toml", "lib", "slurm.conf"]
     assert (site.folder / "slurm.conf").read_text() == text
 
 

@@ -16,13 +16,14 @@ from eaco_slurm.api.users import user_name
 from eaco_slurm.cli.main import main
 from eaco_slurm.core.rules import ClockRules
 from eaco_slurm.setup import scripts
-from eaco_slurm.setup.doctor import order, rights
+from eaco_slurm.setup.doctor import driver, order, rights
 from eaco_slurm.slurm import commands
 from tests.setup.cards import cards
 
 RECORDED = Path(__file__).with_name("recorded")
 REFUSAL = "sbatch failed: sbatch: error: Shards are given out by EaCO: ask for GPUs (--gres=gpu:N)"
-PLUGIN = 'local eaco = dofile("/etc/eaco/plugin.lua")\neaco.models = { "v100" }\n'
+PLUGIN = 'local ok, eaco = pcall(dofile, "/etc/eaco/plugin.lua")\neaco.models = { "v100" }\n'
+OLD_PLUGIN = 'local eaco = dofile("/etc/eaco/plugin.lua")\neaco.models = { "v100" }\n'
 GRES = "".join(
     f"Name={name} Type=v100_{slot} File=/dev/nvidia{slot}\n" for name in ("gpu", "shard") for slot in range(4)
 )
@@ -39,12 +40,17 @@ class Site:
     def __init__(self, folder, monkeypatch):
         self.folder, self.patch = folder, monkeypatch.setattr
         self.shown = {path.stem: path.read_text() for path in RECORDED.glob("*.txt")}
-        self.shown["config"] = self.shown["config"].replace("/etc/eaco", str(folder))
+        self.set(TaskProlog="(null)", Epilog="eaco-epilog", EpilogSlurmctld=folder / "eaco-epilog-slurmctld")
         self.status, self.refusal = json.loads((RECORDED / "status.json").read_text()), REFUSAL
         self.uuids = [gpu["uuid"] for gpu in self.status["gpus"][:4]]
         self.cards, self.settings = cards(uuids=self.uuids), settings.Settings(agent=settings.Agent("node1"))
         files = {"job_submit.lua": PLUGIN, "cli_filter.lua": PLUGIN, "gres.conf": GRES}
-        for name, text in (files | dict.fromkeys([*scripts.SCRIPTS.values(), "eaco"], "#!/bin/sh\n")).items():
+        files |= dict.fromkeys([*scripts.SCRIPTS.values(), "eaco", "squeue"], "#!/bin/sh\n")
+        files |= {"version": "550.54.15\n", "persistenced": ""}
+        for name in scripts.SHIPPED:
+            files[f"etc/{name}"] = scripts.PATH_LINE.sub(f"export PATH={folder}", scripts.shipped_text(name))
+        (folder / "etc").mkdir(0o755)
+        for name, text in files.items():
             self.write(name, text)
         self.run_daemon_as(0)
         self.asked = []
@@ -56,8 +62,10 @@ class Site:
         self.patch(munge, "verify", lambda *_: 0)
         self.patch(settings, "load", lambda: self.settings)
         self.patch(order, "Nvml", lambda _: SimpleNamespace(cards=lambda: self.cards))
-        self.patch(scripts, "FOLDER", folder / "none")
-        self.patch(scripts, "EPILOG_PATH", [folder])
+        self.patch(scripts, "FOLDER", folder / "etc")
+        self.patch(driver, "VERSION_FILE", folder / "version")
+        self.patch(driver, "PERSISTENCED_SOCKET", folder / "persistenced")
+        self.patch(rights, "user_name", lambda uid: "root" if uid == os.getuid() else user_name(uid))
         self.patch(rights, "SOCKET_TABLES", [folder / "tcp"])
         self.patch(rights, "SYSTEMD_SIGN", folder / "none")
         self.patch(rights, "os", SimpleNamespace(getuid=lambda: 0))
@@ -123,6 +131,18 @@ def unsplit_node1(site):
     site.change("node", site.shown["node"].partition(" Gres=")[2].split()[0], "gpu:v100:4(S:0-1)")
 
 
+def epilog_with(line):
+    """The site's own, which runs the parts in a folder."""
+
+    def install(site):
+        (site.folder / "epilog.d").mkdir()
+        site.write("epilog.d/50-clean", f"#!/bin/sh\n{line}\n")
+        parts = site.write("run-parts", f"#!/bin/sh\nrun-parts {site.folder}/epilog.d\n")
+        site.set(Epilog=site.write("own", f"#!/bin/sh\n{parts} >/dev/null\n/etc/eaco/eaco-epilog || true\n"))
+
+    return install
+
+
 def unreachable(error):
     return lambda site: site.patch(client, "call", lambda *_, **__: fail(error))
 
@@ -143,7 +163,12 @@ FAILURES = [
     ("plugins", "lets users ask for shards", lambda site: setattr(site, "refusal", "")),
     ("plugins", "does not load", lambda site: site.write("cli_filter.lua", "-- " + PLUGIN)),
     ("plugins", "does not know v100", lambda site: site.write("job_submit.lua", PLUGIN.replace("v100", "a100"))),
-    ("scripts", "TaskProlog is not set", lambda site: site.set(TaskProlog="(null)")),
+    ("scripts", "Epilog is not set", lambda site: site.set(Epilog="(null)")),
+    ("scripts", "etc/eaco-job-start", lambda site: (site.folder / "etc/eaco-job-start").unlink()),
+    ("scripts", "task-prolog is not executable", lambda site: (site.folder / "etc/eaco-task-prolog").chmod(0o644)),
+    ("scripts", "cannot find the squeue command", lambda site: (site.folder / "squeue").unlink()),
+    ("driver", "535.43.02 garbles", lambda site: site.write("version", "535.43.02\n")),
+    ("driver", "535.86.10 garbles", lambda site: site.write("version", "535.86.10\n")),
     ("scripts", "does not have", lambda site: (site.folder / "eaco-epilog").unlink()),
     ("scripts", "chmod 755", lambda site: (site.folder / "eaco-epilog").chmod(0o644)),
     ("scripts", "not run eaco-epilog", lambda site: site.set(Epilog=site.write("own", "eaco-epilog-slurmctld"))),
@@ -172,6 +197,12 @@ FAILURES = [
     ("extra_constraints", "--extra", lambda site: site.set(SchedulerParameters="defer,extra_constraints")),
 ]
 WARNINGS = [
+    ("driver", "enable --now nvidia-persistenced", lambda site: (site.folder / "persistenced").unlink()),
+    ("scripts", "makes every pyxis job fail", lambda site: site.set(TaskProlog="/etc/eaco/eaco-task-prolog")),
+    ("scripts", "cli_filter.lua is damaged", lambda site: site.write("etc/cli_filter.lua", "local =")),
+    ("scripts", "50-clean uses `squeue -t running`", epilog_with('squeue -h -u "$SLURM_JOB_USER" -t running | wc -l')),
+    ("scripts", "-t running,stopped", epilog_with("n=$(/usr/bin/squeue \\\n --states='R,CF' -w $HOSTNAME)")),
+    ("plugins", "stops every submission", lambda site: site.write("cli_filter.lua", OLD_PLUGIN)),
     ("shards", "node1: no shards", unsplit_node1),
     ("daemon", "paused", lambda site: site.status.update(placing=False, why_not="an admin has paused sharing")),
     ("plugins", "needs an account", lambda site: setattr(site, "refusal", "this site needs an account")),
@@ -199,6 +230,14 @@ def test_each_fault_is_found_and_nothing_else(site, result, check, words, damage
     found = site.doctor()
     assert found.keys() == USUAL | {(result, check)}
     assert words in found[result, check]
+
+
+@pytest.mark.parametrize("line", ["squeue -t running,stopped", "# squeue -t running", "squeue -h | grep -t running"])
+def test_an_epilog_that_sees_paused_jobs_and_a_later_driver_are_fine(site, line):
+    epilog_with(line)(site)
+    site.write("version", "535.104.05\n")
+
+    assert site.doctor().keys() == USUAL
 
 
 def test_a_confined_site_whose_nodes_sleep_is_healthy_even_with_its_gpus_permuted(site):
@@ -294,12 +333,7 @@ def test_another_munge_key_is_named(site):
 
 
 def test_a_script_that_anybody_can_change_is_a_failure(site):
-    site.patch(scripts, "FOLDER", site.folder)
-    site.set(SlurmUser=f"{user_name(os.getuid())}({os.getuid()})")
-    site.folder.chmod(0o755)
-    assert site.doctor().keys() == USUAL
-
-    (site.folder / "eaco-epilog").chmod(0o777)
+    (site.folder / "etc/eaco-epilog").chmod(0o777)
     assert "other users can change" in site.doctor()["failure", "files"]
 
 

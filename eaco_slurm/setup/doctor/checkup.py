@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from eaco_slurm.errors import EacoError
-from eaco_slurm.setup.doctor import accounts, clocks, order, plugins, rights, scheduler, services
+from eaco_slurm.setup.doctor import accounts, clocks, driver, order, plugins, rights, scheduler, services
 from eaco_slurm.setup.doctor.findings import Finding, failure
 from eaco_slurm.setup.doctor.site import Site
 from eaco_slurm.setup.steps import Step
@@ -24,6 +24,7 @@ CHECKS: dict[str, Check] = {
     "scripts": plugins.prologs,
     "confinement": scheduler.confinement,
     "agents": services.agents,
+    "driver": driver.driver,
     "clocks": clocks.clocks,
     "gpu_modes": services.gpu_modes,
     "gpu_order": order.gpu_order,
@@ -37,7 +38,7 @@ CHECKS: dict[str, Check] = {
     "requeue": scheduler.requeue,
     "power_saving": scheduler.power_saving,
 }
-_OBSERVING = {"munge", "daemon", "agents", "files"}
+_OBSERVING = {"munge", "daemon", "agents", "driver", "files"}
 CHECKS_OF = {
     Step.OBSERVE: _OBSERVING,
     Step.CLOCKS: _OBSERVING | {"version", "clocks", "rights", "extra_constraints"},

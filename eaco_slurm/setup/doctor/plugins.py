@@ -1,7 +1,7 @@
 """Checks that Slurm runs EaCO's Lua plugins and scripts."""
 
 import os
-import shlex
+import re
 import shutil
 import socket
 from collections.abc import Iterable, Iterator
@@ -82,7 +82,7 @@ def _code(text: str) -> list[str]:
 def _check_commands(epilog: Path) -> Iterator[Finding]:
     line = scripts.PATH_LINE.search(conf_files.read_text(epilog)) if epilog.exists() else None
     if line:
-        folders = shlex.split(line[0], comments=True)[1].rpartition("}")[2]
+        folders = ":".join(re.findall(r"/[^:\"']+", line[0]))
         for command in (command for command in ("eaco", "squeue") if not shutil.which(command, path=folders)):
             yield failure(f"{epilog} cannot find the {command} command", f"Link it into /usr/local/bin. Or: {INSTALL}")
 
