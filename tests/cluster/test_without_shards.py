@@ -4,31 +4,17 @@ import json
 
 import pytest
 
+from tests.cluster import sites
 from tests.cluster.harness import train, wait_for
-
-NODES = "node1", "node2", "node3", "node4"
-HOSTS = "controller", "daemon", "login", *NODES
-
-
-def run_slurm_on(cluster, folder):
-    def is_up():
-        cluster.run("scontrol", "update", "nodename=node[1-4]", "state=resume", user="root")
-        return cluster.run("sinfo", "-hN", "-p", "mixed", "-o", "%t").stdout.split() == [b"idle"] * 4
-
-    for host in HOSTS:
-        cluster.admin(f"cp {folder}/slurm.conf {folder}/gres.conf {folder}/job_submit.lua /etc/slurm/", host=host)
-    for host, service in [("controller", "slurmctld"), *((node, "slurmd") for node in NODES), ("daemon", "daemon")]:
-        cluster.admin(f"sv -w 10 force-restart /etc/sv/{service} || true", host=host)
-    wait_for(is_up, "four idle nodes")
-    wait_for(cluster.is_ready, "the daemon to see them")
 
 
 @pytest.fixture
 def stock(cluster):
-    for host in HOSTS:
-        cluster.admin("cp -rT /etc/slurm /tmp/slurm-with-shards", host=host)
-    cluster.undo.callback(run_slurm_on, cluster, "/tmp/slurm-with-shards")
-    run_slurm_on(cluster, "/opt/source/docker/etc")
+    sites.keep_installation(cluster)
+    sites.restore_slurms_files(cluster)
+    sites.restart_slurm(cluster)
+    sites.restart(cluster, ["daemon"], "daemon")
+    wait_for(cluster.is_ready, "the daemon to see the nodes")
     assert "shard" not in cluster.sh("sinfo -h -o %G")
     return cluster
 
