@@ -8,7 +8,7 @@ from eaco_slurm import shipped_files
 from eaco_slurm.setup import conf_files
 
 FOLDER = Path("/etc/eaco")
-EPILOG_PATH = ("/usr/local/bin", "/usr/bin", "/bin")  # where the epilogs look for commands, after the site's folders
+EPILOG_PATH = ("/usr/local/bin", "/usr/bin", "/bin")  # where the epilogs look for commands, besides the site's folders
 SCRIPTS = {"Epilog": "eaco-epilog", "EpilogSlurmctld": "eaco-epilog-slurmctld"}
 PLUGINS = {"JobSubmitPlugins": "job_submit.lua", "CliFilterPlugins": "cli_filter.lua"}
 TASK_PROLOG = "eaco-task-prolog"

@@ -102,7 +102,7 @@ def _how_to_call(key: str, theirs: str, ours: str) -> str:
 
 
 def _with_this_sites_paths(epilog: str) -> str:
-    folders = dict.fromkeys([str(installation.commands_folder()), sysconfig.get_path("scripts"), *scripts.EPILOG_PATH])
+    folders = dict.fromkeys([str(installation.commands_folder()), *scripts.EPILOG_PATH, sysconfig.get_path("scripts")])
     lines = [f'export PATH="${{PATH:+$PATH:}}"{shlex.quote(":".join(folders))}']
     if conf := installation.slurm_conf():
         lines.append(f'[ -n "${{SLURM_CONF-}}" ] || export SLURM_CONF={shlex.quote(str(conf))}')
