@@ -50,7 +50,7 @@ def install(cluster):
 
 
 def _apptainer_exec(options):
-    binds = f'--bind {BORROWED} $(find /var/lib/gpu-emulator -maxdepth 0 -printf "--bind %p")'
+    binds = f'--bind {BORROWED} $(find /var/lib/gpu-emulator /dev/nvidia? -maxdepth 0 -printf "--bind %p " 2>/dev/null)'
     return f'#!/bin/sh\nexec {IN_CLUSTER}/bin/apptainer --silent exec {binds} {options} {IN_CLUSTER}/image "$@"\n'
 
 

@@ -6,9 +6,11 @@ import signal
 import socket
 import threading
 import time
+from dataclasses import replace
 from queue import SimpleQueue
 
 from eaco_slurm.agent.control.node import NodeControl, take_control
+from eaco_slurm.agent.node_power import NodePowerReader
 from eaco_slurm.agent.progress.watchers import FILES_WAIT_S
 from eaco_slurm.agent.sampler import Sampler
 from eaco_slurm.agent.sender import Sender
@@ -52,13 +54,14 @@ def run(settings: Settings) -> None:
 def _sample_forever(settings: Settings, control: NodeControl | None, sender: Sender) -> None:
     daemon, sample_s = settings.daemon, settings.agent.sample_s
     sampler = Sampler(min(FILES_WAIT_S, sample_s / 2), control)
+    power = NodePowerReader(settings)
     log.info("reporting %s to %s:%d every %g s", node_name(settings.agent), daemon.host, daemon.port, sample_s)
     troubles: dict[str, str | None] = {}
     changed = control.freezer.changed if control else threading.Event()
     due_s = time.monotonic()
     while True:
         sample = sampler.sample()
-        sender.add(sample)
+        sender.add(replace(sample, node_power=power.latest()))
         _log_changes(sample, troubles)
         now_s = time.monotonic()
         due_s += sample_s

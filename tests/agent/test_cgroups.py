@@ -7,7 +7,8 @@ import pytest
 from eaco_slurm.agent.control.freezer import Freezer
 from eaco_slurm.agent.control.journal import Journal
 from eaco_slurm.agent.control.keeper import Orders
-from eaco_slurm.agent.jobs.processes import ProcessTable, StepCgroup
+from eaco_slurm.agent.jobs.cgroup_paths import StepCgroup
+from eaco_slurm.agent.jobs.processes import ProcessTable
 from eaco_slurm.api.desired import Desired, Freeze
 from eaco_slurm.api.samples import Frozen
 from tests.agent.test_processes import add, stepd
@@ -73,6 +74,15 @@ def test_each_step_is_frozen_and_confirmed_only_on_the_kernels_word(steps):
     assert steps.report() == (Frozen(7),)
     steps.order()
     assert (steps.told(), steps.report()) == ([False, False], ())
+
+
+def test_a_step_that_waits_for_its_own_frozen_file_system_stands_still(add, tmp_path):
+    steps = Steps(2, add, tmp_path)
+    for task in (tmp_path / str(PID + 10), tmp_path / str(PID + 11)):
+        (task / "stat").write_text("1 (python) D" + " 0" * 30)
+        (task / "status").write_text((task / "status").read_text() + "ShdPnd:\t0000\n")
+    steps.order(Freeze(7, 600))
+    assert (steps.told(), steps.report()) == ([True, True], (Frozen(7),))
 
 
 def test_a_step_that_slurm_had_frozen_stays_frozen(steps):

@@ -39,6 +39,8 @@ def stepd(step):
         ("4:devices:/slurm_node1/uid_1000/job_42/step_0/task_0", 42),
         ("0::/system.slice/slurmstepd.scope/job_42/step_0/user/task_0", 42),
         ("0::/system.slice/node1_slurmstepd.scope/job_42/step_0/user/task_0/job_7", 42),
+        ("0::/hpc.slice/hpc-jobs.slice/slurmstepd.scope/job_42/step_0/user/task_0", 42),
+        ("0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0", None),
         ("0::/user.slice/user-1000.slice/user@1000.service/system.slice/slurmstepd.scope/job_42", None),
         ("0::/user.slice/user-1000.slice/user@1000.service/0::/slurm/uid_1000/job_42", None),
     ],
@@ -46,6 +48,26 @@ def stepd(step):
 def test_cgroups(add, table, cgroup, job):
     add(20, 1, cgroup=cgroup)
     assert table.member(20) == (job and Member(20, job, User(1000, 100, (4, 27)), kin=(20,)))
+
+
+@pytest.mark.parametrize(
+    ("job", "own", "tasks"),
+    [
+        ("0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500", "/step_batch/slurm", "/step_0/user/task_0"),
+        ("0::/slurm.slice/n1_slurmstepd.scope/sEKNKTV3WPV500", "/step_batch/slurm", "/step_0/user/task_special"),
+        ("0::/system.slice/docker-1f.scope/system.slice/slurmstepd.scope/job_42", "/step_0/slurm", "/step_0/user/x"),
+        ("4:freezer:/docker/1f/slurm/uid_1000/job_42", "", "/step_0"),
+    ],
+)
+def test_a_detached_process_belongs_to_the_job_whose_slurmstepd_shares_its_cgroup(add, table, job, own, tasks):
+    add(10, 1, cgroup=job + own, **stepd("42.batch"))
+    add(11, 10, cgroup=job + tasks)
+    add(20, 1, cgroup=job + tasks)
+    add(30, 1, cgroup=job.replace(":/", ":/user.slice/user@1000.service/") + tasks)
+    assert (table.member(20).job, table.member(20).kin, table.member(30)) == (42, (20, 11), None)
+    found = table.whole_job(42, ())
+    assert found.keys() == {11, 20}
+    assert tasks.startswith(found[20].path.removeprefix(job.rpartition(":")[2]))
 
 
 @pytest.mark.parametrize("step", ["42.batch", "42.0", "42.0+1", "42.extern stepmgr", "42.interactive"])

@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from eaco_slurm.agent.jobs.processes import StepCgroup
+from eaco_slurm.agent.jobs.cgroup_paths import StepCgroup
+from eaco_slurm.agent.jobs.mounts import Mounts
 
 ROOT = "/sys/fs/cgroup"
 
@@ -16,12 +17,14 @@ class Cgroup:
     inode: int  # a requeued job gets a new cgroup of the same name
 
     @staticmethod
-    def find(step: StepCgroup, root: str) -> "Cgroup | None":
+    def find(step: StepCgroup, root: str, mounts: Mounts) -> "Cgroup | None":
         """None if it is not mounted where systemd mounts it, or the kernel cannot freeze it."""
-        mounts = [f"{root}/freezer"] if step.version == 1 else [root, f"{root}/unified"]
-        for mount in mounts:
-            with suppress(OSError):
-                cgroup = Cgroup(mount + step.path, step.version, Path(mount + step.path).stat().st_ino)
+        for point in [f"{root}/freezer"] if step.version == 1 else [root, f"{root}/unified"]:
+            mount = mounts.holding(point)
+            shown = mount.root if mount and str(mount.point) == point else "/"  # a container mounts only its own part
+            with suppress(OSError, ValueError):
+                folder = Path(point, PurePosixPath(step.path).relative_to(shown))
+                cgroup = Cgroup(str(folder), step.version, folder.stat().st_ino)
                 if cgroup._switch.exists():
                     return cgroup
         return None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from eaco_slurm.agent.control.cgroups import Cgroup
 from eaco_slurm.agent.control.journal import Journal
+from eaco_slurm.agent.jobs.mounts import Mounts
 from eaco_slurm.agent.jobs.processes import Activity, ProcessTable
 
 KIND = "freeze"
@@ -88,10 +89,9 @@ class FrozenJob:
     def _find(self, on_gpus: Collection[int]) -> None:
         table = ProcessTable(self._proc)
         held = [process.pid for process in self.hold.processes if _activity(process, table)]
-        self._found = {}
-        for pid, step in table.whole_job(self.hold.job, {*on_gpus, *held}).items():
-            cgroup = Cgroup.find(step, self._cgroup_root) if step else None
-            self._found[pid] = None if cgroup in self._refused else cgroup
+        steps, mounts = table.whole_job(self.hold.job, {*on_gpus, *held}), Mounts("self")
+        cgroups = {step: Cgroup.find(step, self._cgroup_root, mounts) if step else None for step in set(steps.values())}
+        self._found = {pid: None if cgroups[step] in self._refused else cgroups[step] for pid, step in steps.items()}
 
     def _cgroups(self) -> set[Cgroup]:
         return {cgroup for cgroup in self._found.values() if cgroup}
@@ -102,9 +102,17 @@ class FrozenJob:
         return {pid: activity for pid in loose if (activity := table.activity(pid))}
 
     def _stands_still(self) -> bool:
-        if not all(cgroup.is_frozen() for cgroup in self._cgroups() if cgroup.exists()):
+        if not all(self._is_halted(cgroup) for cgroup in self._cgroups() if cgroup.exists()):
             return False
         return all(activity.is_halted for activity in self._loose_processes().values())
+
+    def _is_halted(self, cgroup: Cgroup) -> bool:
+        """A process that waits for a frozen FUSE server, as for its container's image, never counts as frozen."""
+        if cgroup.is_frozen():
+            return True
+        table = ProcessTable(self._proc)
+        activities = (table.activity(pid) for pid, own in self._found.items() if own == cgroup)
+        return cgroup.is_told_to_freeze() and any(activity and activity.blocked for activity in activities)
 
     def _freeze_cgroups(self) -> None:
         running = [cgroup for cgroup in self._cgroups() if not cgroup.is_told_to_freeze()]

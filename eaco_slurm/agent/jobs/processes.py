@@ -8,20 +8,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from eaco_slurm.agent.jobs import cgroup_paths
+from eaco_slurm.agent.jobs.cgroup_paths import StepCgroup
+
 _STATUS = re.compile(
     rb"Name:\t([^\n]*)\n.*?\nState:\t(.).*?\nPPid:\t(\d+).*?\nUid:\t(\d+).*?\nGid:\t(\d+).*?\nGroups:([^\n]*)",
     re.DOTALL,
 )
-# From the root, because users may name cgroups as they like below their own systemd slice.
-_JOB_CGROUP = re.compile(
-    rb"^\d+:[^:\n]*:/(?:slurm[^/\n]*/uid_\d+|system\.slice/(?:[^/\n]+_)?slurmstepd\.scope)/job_(\d+)(?:/|$)",
-    re.MULTILINE,
-)
-# What Slurm freezes of a step, by the version of cgroups. It keeps slurmstepd outside.
-_STEP_CGROUPS = {
-    1: re.compile(rb"^\d+:freezer:(/slurm[^/\n]*/uid_\d+/job_\d+/step_\w+)(?:/|$)", re.MULTILINE),
-    2: re.compile(rb"^0::(/system\.slice/(?:[^/\n]+_)?slurmstepd\.scope/\w+/step_\w+/user)(?:/|$)", re.MULTILINE),
-}
 _PENDING = re.compile(rb"\nShdPnd:\t([0-9a-f]+)")
 _STARTED_FIELD = 19  # of `stat`, counted from the state
 _STEP_TITLE = re.compile(rb"slurmstepd: \[(\d+)\.(\w+)[^]\0]*\][\0 ]*")
@@ -66,12 +59,6 @@ class Activity:
         return self.stopped or (self.blocked and self.stop_pending)
 
 
-@dataclass(frozen=True, slots=True)
-class StepCgroup:
-    version: int
-    path: str
-
-
 class Gone(Exception):
     """The process, or one that leads to its job, has exited."""
 
@@ -92,18 +79,18 @@ class ProcessTable:
 
     def member(self, pid: int) -> Member | None:
         """None for a process of no job. Raises Gone."""
-        cgroup = _JOB_CGROUP.search(self._read(pid, "cgroup"))
+        by_cgroup = self._job_of(self._read(pid, "cgroup"))
         line = self._lineage(pid)
         steps = [(depth, found) for depth, status in enumerate(line) if (found := self._step(status))]
         # The outermost, since whatever runs below it is the job's own doing.
         if steps:
             depth, (job, step) = steps[-1]
-        elif cgroup:
+        elif by_cgroup:
             depth, step = len(line), b""
         else:
             return None
-        if cgroup:
-            job = int(cgroup[1])
+        if by_cgroup:
+            job = by_cgroup
         kin = [status.pid for status in line[:depth] if status.user.uid == line[0].user.uid]
         if step != b"batch" and job in self._batch_scripts:
             kin.append(self._batch_scripts[job])
@@ -131,20 +118,25 @@ class ProcessTable:
         queue: list[tuple[Status, int | None]] = [(status, None) for status in children[0]]
         for status, owner in queue:
             cgroups, step = self._read(status.pid, "cgroup"), self._step(status)
-            if named := _JOB_CGROUP.search(cgroups):
-                owner = int(named[1])
+            if by_cgroup := self._job_of(cgroups):
+                owner = by_cgroup
             elif owner is None and step:
                 owner = step[0]
             elif status.pid in known:
                 owner = job
             if status.name == b"slurmstepd" and status.user.uid == 0:
-                with_slurmstepd.add(_step_cgroup(cgroups))
+                with_slurmstepd.add(cgroup_paths.step(cgroups))
             elif owner == job:
-                found[status.pid] = _step_cgroup(cgroups)
+                found[status.pid] = cgroup_paths.step(cgroups) if by_cgroup else None
             queue += [(child, owner) for child in children[status.pid]]
         found.pop(os.getpid(), None)  # an agent that was started from within a job must stay awake to thaw it
-        spared = with_slurmstepd | {_step_cgroup(self._read(os.getpid(), "cgroup"))}
+        spared = with_slurmstepd | {cgroup_paths.step(self._read(os.getpid(), "cgroup"))}
         return {pid: None if cgroup in spared else cgroup for pid, cgroup in found.items()}
+
+    def _job_of(self, cgroups: bytes) -> int | None:
+        if number := cgroup_paths.job_number(cgroups):
+            return number
+        return next(filter(None, (self._jobs_by_cgroup.get(path) for path in cgroup_paths.job_paths(cgroups))), None)
 
     def _lineage(self, pid: int) -> list[Status]:
         line: list[Status] = []
@@ -168,6 +160,11 @@ class ProcessTable:
         return [status for pid in sorted(pids, reverse=True) if (status := self.status(pid))]
 
     @cached_property
+    def _jobs_by_cgroup(self) -> dict[bytes, int]:
+        jobs = {status.pid: step[0] for status in self._everyone if (step := self._step(status))}
+        return {path: job for pid, job in jobs.items() for path in cgroup_paths.job_paths(self._read(pid, "cgroup"))}
+
+    @cached_property
     def _batch_scripts(self) -> dict[int, int]:
         everyone = self._everyone
         jobs = {status.pid: step[0] for status in everyone if (step := self._step(status)) and step[1] == b"batch"}
@@ -179,10 +176,3 @@ class ProcessTable:
                 return file.read()
         except OSError:
             return b""
-
-
-def _step_cgroup(cgroups: bytes) -> StepCgroup | None:
-    for version, pattern in _STEP_CGROUPS.items():
-        if found := pattern.search(cgroups):
-            return StepCgroup(version, os.fsdecode(found[1]))
-    return None

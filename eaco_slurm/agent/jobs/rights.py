@@ -2,16 +2,33 @@
 
 Linux keeps credentials per thread. `os.setuid` and `os.setgroups` would change every thread, and a process for each
 user would cost more memory than the whole agent.
+
+It takes the effective ids, because only the effective owner of a user namespace may look at the processes in it. The
+real and the saved ids stay root's, so the user can neither signal nor trace the thread.
 """
 
 import ctypes
 import os
 import platform
+from typing import NamedTuple
 
 from eaco_slurm.agent.jobs.processes import User
 from eaco_slurm.errors import EacoError
 
-_SYS_SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81}
+
+class _Calls(NamedTuple):
+    setgroups: int
+    setresgid: int
+    setresuid: int
+
+
+_CALLS = {
+    "x86_64": _Calls(116, 119, 117),
+    "aarch64": _Calls(159, 149, 147),
+    "riscv64": _Calls(159, 149, 147),
+    "ppc64le": _Calls(81, 169, 164),
+}
+_UNCHANGED = ctypes.c_long(-1)
 _CAPABILITY_VERSION_3 = 0x20080522
 _libc = ctypes.CDLL(None)
 
@@ -19,16 +36,15 @@ _libc = ctypes.CDLL(None)
 def become(user: User) -> None:
     if user.uid == os.geteuid():
         return
-    if (setgroups := _SYS_SETGROUPS.get(platform.machine())) is None:
+    if (calls := _CALLS.get(platform.machine())) is None:
         raise EacoError(f"the agent cannot take a user's rights on {platform.machine()}")
     groups = (ctypes.c_uint32 * len(user.groups))(*user.groups)
-    succeeded = [_libc.syscall(ctypes.c_long(setgroups), ctypes.c_long(len(groups)), groups) == 0]
-    for change, wanted in ((_libc.setfsgid, user.gid), (_libc.setfsuid, user.uid)):
-        change(wanted)
-        id_in_force = change(-1) & 0xFFFFFFFF  # these report no error, only that
-        succeeded.append(id_in_force == wanted)
-    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-    no_capabilities = (ctypes.c_uint32 * 6)()
-    succeeded.append(_libc.capset(header, no_capabilities) == 0)
-    if not all(succeeded):
+    header, no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    statuses = [
+        _libc.syscall(ctypes.c_long(calls.setgroups), ctypes.c_long(len(groups)), groups),
+        _libc.syscall(ctypes.c_long(calls.setresgid), _UNCHANGED, ctypes.c_long(user.gid), _UNCHANGED),
+        _libc.syscall(ctypes.c_long(calls.setresuid), _UNCHANGED, ctypes.c_long(user.uid), _UNCHANGED),
+        _libc.capset(header, no_capabilities),
+    ]
+    if any(statuses):
         raise EacoError(f"cannot take the rights of uid {user.uid}; run the agent as root")

@@ -1,20 +1,18 @@
 """Finds and follows the files of one run of a job. Any call may block, and needs a thread with its user's rights."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
+from eaco_slurm.agent.jobs import mounts
 from eaco_slurm.agent.jobs.processes import Member
-from eaco_slurm.agent.progress.bars import Bars
-from eaco_slurm.agent.progress.output import LogParser, ProgressFileParser
+from eaco_slurm.agent.progress.output import LogParser
+from eaco_slurm.agent.progress.progress_file import ProgressFile
 from eaco_slurm.agent.progress.speed import Speedometer
 from eaco_slurm.agent.progress.tail import Tail
 from eaco_slurm.api.samples import Progress
 
 MAX_LOGS = 4  # where each rank has its own, a few tell as much as all
-_PROGRESS_FILE = re.compile(rb"(?:^|\0)EACO_PROGRESS_FILE=(/[^\0]*)")
 
 
 class JobFiles:
@@ -22,7 +20,7 @@ class JobFiles:
         self._job = first.job
         self.pids: set[int] = set()
         self._logs = _Logs()
-        self._progress_file = _ProgressFile(first)
+        self._progress_file = ProgressFile(first)
 
     def read(self, members: Sequence[Member], paused: bool) -> Progress:
         """With no members, the files that are already open are still read."""
@@ -52,6 +50,7 @@ class _Log(NamedTuple):
     tail: Tail
     parser: LogParser
     relayed: bool
+    path: str | None  # as the node names it, if it can
 
 
 class _Logs:
@@ -65,13 +64,13 @@ class _Logs:
         for stream in (1, 2):
             for pid in member.kin:
                 if tail := Tail.open(f"/proc/{pid}/fd/{stream}", follow_link=True):
-                    self._add(_Log(tail, LogParser(), relayed=pid != member.pid))
+                    self._add(tail, pid, relayed=pid != member.pid)
                     break
 
     def read(self) -> bool:
         """Whether a GPU ran out of memory."""
         out_of_memory = False
-        for tail, parser, relayed in self._open.values():
+        for tail, parser, relayed, _ in self._open.values():
             if chunk := tail.read():
                 lines, reported = parser.feed(chunk)
                 self.meter.feed(tail.identity, lines, replace(chunk, relayed=True) if relayed else chunk)
@@ -79,67 +78,17 @@ class _Logs:
         return out_of_memory
 
     def sizes(self) -> dict[str, int]:
-        return {log.tail.path: log.tail.size for log in self._open.values()}
+        return {log.path: log.tail.size for log in self._open.values() if log.path}
 
     def close(self) -> None:
         for log in self._open.values():
             log.tail.close()
 
-    def _add(self, log: _Log) -> None:
-        if log.tail.identity in self._open or len(self._open) == MAX_LOGS:
-            log.tail.close()
-        else:
-            self._open[log.tail.identity] = log
-            earlier_lines, _ = LogParser().feed(log.tail.look_back())
-            self.meter.recall(log.tail.identity, earlier_lines)
-
-
-class _ProgressFile:
-    def __init__(self, first: Member) -> None:
-        self.meter = Bars()
-        self.checkpoint_s: float | None = None
-        self._uid = first.user.uid
-        self._path = next(filter(None, map(_named_by, first.kin)), None)
-        self._parser = ProgressFileParser()
-        self._tail = self._open([first])
-        if self._tail:
-            self._recall_checkpoint(self._tail)
-
-    def read(self, members: Sequence[Member]) -> None:
-        if not self._tail and (tail := self._open(members)):
-            tail.rewind()  # it was made since the last look, so all of it is new
-            self._tail = tail
-        if self._tail and (chunk := self._tail.read()):
-            lines, checkpoint = self._parser.feed(chunk)
-            self.meter.feed(None, lines, replace(chunk, gap=False))  # these steps count on through epochs
-            if checkpoint:
-                self.checkpoint_s = chunk.before_s
-
-    def close(self) -> None:
-        if self._tail:
-            self._tail.close()
-
-    def _open(self, members: Sequence[Member]) -> Tail | None:
-        if not self._path:
-            return None
-        root = b"/proc/%d/root" % members[0].pid if members else b""  # the job may have a /tmp of its own
-        tail = Tail.open(root + self._path, follow_link=False)
-        if tail and tail.owner != self._uid:  # anyone can guess its name and make it first
+    def _add(self, tail: Tail, pid: int, relayed: bool) -> None:
+        if tail.identity in self._open or len(self._open) == MAX_LOGS:
             tail.close()
-            return None
-        return tail
-
-    def _recall_checkpoint(self, tail: Tail) -> None:
-        """Of the lines from before the agent looked, only the last has a known time."""
-        tail.rewind(len(b"\ncheckpoint\n"))
-        chunk = tail.read()
-        if chunk and chunk.data.removeprefix(b"\n") == b"checkpoint\n":
-            self.checkpoint_s = tail.modified_s()
-
-
-def _named_by(pid: int) -> bytes | None:
-    try:
-        named = _PROGRESS_FILE.search(Path(f"/proc/{pid}/environ").read_bytes())
-    except OSError:
-        return None
-    return named[1] if named else None
+        else:
+            path = mounts.path_on_node(tail.path, tail.identity, pid)
+            self._open[tail.identity] = _Log(tail, LogParser(), relayed, path)
+            earlier_lines, _ = LogParser().feed(tail.look_back())
+            self.meter.recall(tail.identity, earlier_lines)
