@@ -16,6 +16,7 @@ enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSU
 enum { MODE_DEFAULT = 0, MODE_EXCLUSIVE_PROCESS = 3 };
 enum { MAX_GPUS = 64, MAX_PROCESSES = 256, START_WAIT_MS = 10000, LINKS = 2 };
 enum { CLOCK_MEMORY = 2, MEMORY_MHZ = 877, LOWEST_MHZ = 135, HIGHEST_MHZ = 1530, STEP_MHZ = 15 }; /* as in clocks.py */
+#define STRAY_PART 0.2 /* of a process's share, as an H200 gave to an idle process */
 #define MIB (1024ULL * 1024)
 
 typedef unsigned long long u64;
@@ -29,7 +30,8 @@ typedef struct { char short_id[16]; unsigned domain, bus, device, device_id, sub
 typedef struct {
     char uuid[96], traits[256], name[64];
     unsigned minor, resets, clock_mhz, reasons, count;
-    double total_mib, at_s, energy_j, power_w, limit_w, lowest_limit_w, default_limit_w;
+    double total_mib, reserved_mib, stray_shares;
+    double at_s, energy_j, power_w, limit_w, lowest_limit_w, default_limit_w;
     struct { unsigned pid; double memory_mib, util_pct; } processes[MAX_PROCESSES];
 } Gpu;
 
@@ -57,16 +59,16 @@ static int read_gpu(uintptr_t handle, Gpu *gpu) {
     snprintf(name, sizeof name, "gpu%u", (unsigned)handle - 1);
     FILE *file = handle - 1 < MAX_GPUS ? open_state(name) : NULL;
     if (!file) return INVALID_ARGUMENT;
-    int fields = fscanf(file, "%95s %u %lf %lf %lf %u %u %u %lf %255s %lf %lf %lf %63[^\n]", gpu->uuid, &gpu->minor,
+    int fields = fscanf(file, "%95s %u %lf %lf %lf %u %u %u %lf %255s %lf %lf %lf %lf %lf %63[^\n]", gpu->uuid, &gpu->minor,
                         &gpu->at_s, &gpu->energy_j, &gpu->power_w, &gpu->resets, &gpu->clock_mhz, &gpu->reasons,
-                        &gpu->limit_w, gpu->traits, &gpu->total_mib, &gpu->lowest_limit_w, &gpu->default_limit_w,
-                        gpu->name);
+                        &gpu->limit_w, gpu->traits, &gpu->total_mib, &gpu->reserved_mib, &gpu->stray_shares,
+                        &gpu->lowest_limit_w, &gpu->default_limit_w, gpu->name);
     for (gpu->count = 0; gpu->count < MAX_PROCESSES; gpu->count++) {
         __auto_type process = &gpu->processes[gpu->count];
         if (fscanf(file, "%u %lf %lf", &process->pid, &process->memory_mib, &process->util_pct) != 3) break;
     }
     fclose(file);
-    return fields != 14 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
+    return fields != 16 ? DRIVER_NOT_LOADED : has(gpu, "lose") ? GPU_IS_LOST : SUCCESS;
 }
 
 static int load(uintptr_t handle, Gpu *gpu) {
@@ -173,18 +175,19 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(uintptr_t handle, unsigned link, PciInfo
     return SUCCESS;
 }
 
-int nvmlDeviceGetMemoryInfo(uintptr_t handle, Memory *memory) {
+int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, MemoryV2 *memory) {
     LOAD(handle);
-    *memory = (Memory){.total = gpu.total_mib * MIB};
+    *memory = (MemoryV2){memory->version, .total = gpu.total_mib * MIB, .reserved = gpu.reserved_mib * MIB};
     for (unsigned i = 0; i < gpu.count; i++) memory->used += gpu.processes[i].memory_mib * MIB;
-    memory->free = memory->total - memory->used;
+    memory->free = memory->total - memory->reserved - memory->used;
     return SUCCESS;
 }
 
-int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, MemoryV2 *memory) {
-    Memory plain;
-    int status = nvmlDeviceGetMemoryInfo(handle, &plain);
-    if (!status) *memory = (MemoryV2){memory->version, plain.total, 0, plain.free, plain.used};
+/* The older query counts the driver's reserve as used. */
+int nvmlDeviceGetMemoryInfo(uintptr_t handle, Memory *memory) {
+    MemoryV2 full = {0};
+    int status = nvmlDeviceGetMemoryInfo_v2(handle, &full);
+    if (!status) *memory = (Memory){full.total, full.free, full.reserved + full.used};
     return status;
 }
 
@@ -227,21 +230,35 @@ int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, P
     return SUCCESS;
 }
 
+/* Now and then one process, even an idle one, gets a part of another's share. Each caller draws the same sequence. */
+static void let_a_share_stray(Gpu *gpu) {
+    static unsigned short state[3] = {0x330E, 0xABCD, 0x1234};
+    if (gpu->count < 2 || erand48(state) >= gpu->stray_shares) return;
+    unsigned from = nrand48(state) % gpu->count;
+    for (unsigned i = 0; i < gpu->count && !gpu->processes[from].util_pct; i++) from = (from + 1) % gpu->count;
+    unsigned to = (from + 1 + nrand48(state) % (gpu->count - 1)) % gpu->count;
+    double stray_pct = STRAY_PART * gpu->processes[from].util_pct;
+    gpu->processes[from].util_pct -= stray_pct;
+    gpu->processes[to].util_pct += stray_pct;
+}
+
+/* An idle process has no sample. */
 int nvmlDeviceGetProcessUtilization(uintptr_t handle, ProcessSample *samples, unsigned *count, u64 since_us) {
     (void)since_us;
     LOAD(handle);
     if (has(&gpu, "mig") || has(&gpu, "no-process-util")) return NOT_SUPPORTED;
     ProcessSample active[MAX_PROCESSES + 1];
     unsigned found = 0, room = *count;
+    if (samples) let_a_share_stray(&gpu);
     u64 now_us = seconds(CLOCK_REALTIME) * 1e6;
     for (unsigned i = 0; i < gpu.count; i++) {
         unsigned sm = has(&gpu, "garbage-util") ? 1843231 : gpu.processes[i].util_pct + 0.5;
         if (sm) active[found++] = (ProcessSample){.pid = gpu.processes[i].pid, .time_us = now_us, .sm = sm};
     }
     if (has(&gpu, "garbage-util")) active[found++] = (ProcessSample){.pid = 0, .sm = 37};
+    if (!found) return *count = 0, NOT_FOUND;
+    if (!samples || room < found) return *count = gpu.count + 1, INSUFFICIENT_SIZE; /* a bound, as the driver gives */
     *count = found;
-    if (!found) return NOT_FOUND;
-    if (!samples || room < found) return INSUFFICIENT_SIZE;
     memcpy(samples, active, found * sizeof *active);
     return SUCCESS;
 }

@@ -2,6 +2,9 @@
 
 import ctypes
 import signal
+import tempfile
+from collections import Counter
+from pathlib import Path
 
 import pynvml
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from eaco_slurm.agent.gpu.nvml import GpuProcess, Nvml
 from eaco_slurm.api.samples import GpuSample
 from eaco_slurm.errors import EacoError
-from tests.emulator.rig import until
+from tests.emulator.rig import Rig, until
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +41,7 @@ def test_readings(emulator, job):
     before, readings, after = emulator.gpu(), Nvml().read(), emulator.gpu()
     assert [reading.gpu.slot for reading in readings] == [0, 1, 2, 3]
     busy, idle = readings[:2]
-    assert busy.gpu == GpuSample(before["uuid"], 0, 32768, 14392, 37, 123.75, busy.gpu.energy_j, clock_mhz=1530)
+    assert busy.gpu == GpuSample(before["uuid"], 0, 32288, 14392, 37, 123.75, busy.gpu.energy_j, clock_mhz=1530)
     assert before["index"] == 1
     assert before["energy_j"] < busy.gpu.energy_j < after["energy_j"]
     assert busy.processes == (GpuProcess(job.pid, 14392, 37),)
@@ -67,6 +70,17 @@ def test_no_samples_mean_zero_only_on_an_idle_gpu(job, monkeypatch, code):
     assert nvml.read()[0].processes[0].util_pct is None
     job.send_signal(signal.SIGSTOP)
     until(lambda: nvml.read()[0].processes == (GpuProcess(job.pid, 14392, 0),))
+
+
+def test_now_and_then_an_idle_process_gets_a_part_of_anothers_share(emulator_prefix, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder, Rig(emulator_prefix, Path(folder, "state")) as rig:
+        monkeypatch.setenv("GPU_EMULATOR_STATE", str(rig.state))
+        rig.train("llama").stderr.read(1)
+        rig.train("alexnet", "--compile-for", 600).stdout.readline()
+        nvml = Nvml()
+        seen = Counter(tuple(process.util_pct for process in nvml.read()[0].processes) for _ in range(300))
+    assert seen.keys() == {(100, 0), (80, 20)}
+    assert 10 < seen[80, 20] < 60
 
 
 def test_gpus_that_nothing_may_share(emulator):
@@ -100,7 +114,8 @@ def test_an_old_driver():
     for name in ("nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetComputeRunningProcesses_v3"):
         pynvml._nvmlGetFunctionPointer_cache[name] = lambda *_: pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
     gpu = Nvml().read()[0].gpu
-    assert (gpu.memory_total_mib, gpu.trouble) == (32768, "the driver does not list its processes")
+    assert (gpu.memory_total_mib, gpu.memory_used_mib) == (32768, 480)
+    assert gpu.trouble == "the driver does not list its processes"
 
 
 def test_no_driver(monkeypatch, tmp_path):

@@ -48,7 +48,7 @@ def test_a_guest_that_harms_its_host_is_undone(cluster, history):
     def memory_that_runs_short(node):
         where = f"-w {node} --gres=gpu:1"
         host = cluster.submit(train("vgg16", 300), where)
-        creeping = train("resnet18", 300, "--grow-to 15900 --grow-after 22 --grow-over 20")
+        creeping = train("resnet18", 300, "--grow-to 15400 --grow-after 22 --grow-over 20")
         creeper = cluster.submit(creeping, f"{where} {history['creeper']}")
         assert cluster.gpus_of(creeper) == cluster.gpus_of(host)
         assert "memory" in cluster.wait_decision(creeper, "restart")

@@ -28,7 +28,7 @@ def test_it_measures_each_command_alone_and_each_pair_that_fits(machine):
     (pair,) = profile.pairs
     assert pair.members == (0, 1)
     assert pair.slowdowns == pytest.approx((1 / 0.6, 1 / 0.95), rel=0.2)
-    assert "Together: 1 and 3\n  skipped: their peaks and the margin need 46612 of 32768 MiB" in printed
+    assert "Together: 1 and 3\n  skipped: their peaks and the margin need 46612 of 32288 MiB" in printed
     assert not any(machine.emulator.gpu(minor)["processes"] for minor in range(4))
 
 

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 from gpu_emulator import clocks, physics
 
+RESERVED_MIB = 480  # by the driver
+
 
 class Card(NamedTuple):
     name: str = "Tesla V100-SXM2-32GB"
     memory_mib: int = physics.MEMORY_MIB
     idle_w: float = physics.IDLE_W
     limit_w: float = clocks.DEFAULT_LIMIT_W
+    stray_shares: float = 0.1  # the part of its samples in which the driver gives GPU time to the wrong process
 
     def own_w(self, v100_w: float) -> float:
         return self.idle_w + (v100_w - physics.IDLE_W) * self._stretch

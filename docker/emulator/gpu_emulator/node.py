@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from gpu_emulator import clocks, physics
-from gpu_emulator.card import V100, Card
+from gpu_emulator.card import RESERVED_MIB, V100, Card
 
 
 @dataclass(eq=False)
@@ -63,7 +63,7 @@ class Node:
         return [process for process in self.processes if gpu in process.gpus]
 
     def free_mib(self, gpu: Gpu) -> int:
-        return gpu.card.memory_mib - sum(process.memory_mib for process in self.on(gpu))
+        return gpu.card.memory_mib - RESERVED_MIB - sum(process.memory_mib for process in self.on(gpu))
 
     def advance(self, now_s: float) -> None:
         """Call before any change."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gpu_emulator.card import RESERVED_MIB, Card
 from gpu_emulator.node import Node
 
 
@@ -11,13 +12,16 @@ def publish(node: Node, folder: Path) -> None:
         traits = ",".join([*gpu.faults, "paired" if node.paired else "-"])
         energy = f"{node.at_s} {counter_j} {gpu.power_w} {gpu.resets}"
         tuning = f"{gpu.clock_mhz} {gpu.reasons} {gpu.limit_w}"
-        card = f"{gpu.card.memory_mib} {gpu.card.lowest_limit_w} {gpu.card.limit_w} {gpu.card.name}"
         lines = [
-            f"{gpu.uuid} {gpu.minor} {energy} {tuning} {traits} {card}",
+            f"{gpu.uuid} {gpu.minor} {energy} {tuning} {traits} {_describe(gpu.card)}",
             *(f"{process.pid} {process.memory_mib} {process.util_pct}" for process in node.on(gpu)),
         ]
         _replace(folder / f"gpu{index}", "\n".join(lines))
     _replace(folder / "count", str(len(node.gpus)))
+
+
+def _describe(card: Card) -> str:
+    return f"{card.memory_mib} {RESERVED_MIB} {card.stray_shares} {card.lowest_limit_w} {card.limit_w} {card.name}"
 
 
 def _replace(path: Path, text: str) -> None:

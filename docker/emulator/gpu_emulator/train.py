@@ -14,6 +14,7 @@ from gpu_emulator.display import open_display
 from gpu_emulator.options import parse
 from gpu_emulator.phases import Phases, Position, passes_multiple
 from gpu_emulator.physics import WORKLOADS
+from gpu_emulator.visible import visible_gpus
 
 TICK_S = 0.1
 START_UP_S = 3.0  # a real framework holds a context for some seconds before its first large allocation can fail
@@ -42,7 +43,7 @@ def _listen(port: int) -> socket.socket:
 
 def _own_gpus(options: argparse.Namespace, checkpoint: Checkpoint) -> list[str]:
     """With --workers this returns in each worker. Only the first prints its progress and writes checkpoints."""
-    gpus = _visible_gpus()
+    gpus = visible_gpus()
     if not options.workers:
         return gpus
     rank = workers.launch(len(gpus))
@@ -50,13 +51,6 @@ def _own_gpus(options: argparse.Namespace, checkpoint: Checkpoint) -> list[str]:
         options.quiet = True
         checkpoint.read_only = True
     return [gpus[rank]]
-
-
-def _visible_gpus() -> list[str]:
-    names = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
-    if not names:
-        raise CudaError("no CUDA GPUs are available: CUDA_VISIBLE_DEVICES names none")
-    return list(dict.fromkeys(names))
 
 
 def _train(options: argparse.Namespace, checkpoint: Checkpoint, gpus: list[str]) -> None:
