@@ -108,6 +108,7 @@ class Cycle:
             is_starting = state.now_s < self._agents_due_at
             self._scheduler.freezes.update(fresh, self.records.by_raw_id, state.now_s, is_starting)
             self._scheduler.see(state, self._signatures.of_plain_jobs())
+            self._scheduler.snapshots.follow_agents(fresh)
             holders, stale_s = self._scheduler.snapshots.holders, self.settings.daemon.stale_s
             view = View(state, holders, fresh, self.records.by_raw_id, stale_s)
             cap = self.cap

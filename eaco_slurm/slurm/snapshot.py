@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from eaco_slurm.api.samples import Sample
 from eaco_slurm.core.lifecycle import IN_QUEUE
 from eaco_slurm.core.model import Phase, Running, Snapshot, Stage, Waiting
 from eaco_slurm.settings import Settings
@@ -11,6 +12,7 @@ from eaco_slurm.slurm.formats.note import Step
 from eaco_slurm.slurm.gateway import Slurm, SlurmState
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.nodes import Health, NodeViews
+from eaco_slurm.slurm.numbering import Numbering
 from eaco_slurm.slurm.read.details import Details
 from eaco_slurm.slurm.request import Request
 from eaco_slurm.slurm.stages import phase_of, stage_of
@@ -54,6 +56,7 @@ class Snapshots:
         self._translator: Translator | None = None
         self._context: object = None
         self._nodes = NodeViews(settings.energy)
+        self._numbering = Numbering()
         # The snapshot's parts. None is to be made anew.
         self._running_part: tuple[Running, ...] | None = None
         self._waiting_part: tuple[Waiting, ...] | None = None
@@ -66,11 +69,21 @@ class Snapshots:
             self._volatile |= {job_id: self.records[job_id] for job_id in changed & self.records.keys()}
             self._frozen = frozen
         try:
-            reshaped = self._nodes.update(state.nodes)
+            reshaped = self._nodes.update(self._numbering.nodes(state.nodes))
             self._update_jobs(state, before, digests, reshaped)
         except BaseException:
             self._state = self._context = None  # so that the next look is taken in whole
             raise
+
+    def follow_agents(self, fresh: Mapping[str, Sample]) -> None:
+        """Put the jobs of the last update on the GPUs where the agents saw them. `fresh` is by node."""
+        state = self._state
+        assert state is not None
+        held = ((holder.job.raw_id, holder.running) for holder in self.holders.values())
+        if renumbered := self._numbering.learn(state.nodes, held, fresh):
+            moved = (holder.job for holder in self.holders.values() if renumbered.intersection(holder.job.nodes))
+            self._volatile |= {job.id: job for job in moved}
+            self.update(state, self._digests, self._frozen)
 
     def snapshot(self, observed: Observed, updates_left: float) -> Snapshot:
         state, translator = self._state, self._translator
@@ -140,6 +153,7 @@ class Snapshots:
             running = None
             if phase and (job.is_running or is_starting):
                 running = translator.running(job, phase, own, self._digests.get(job.id))
+                running = running and self._numbering.job(running)
             if running and job.id in self._frozen and phase in (Phase.RUNNING, Phase.ASKED):
                 running = replace(running, phase=Phase.PAUSED, wakes=self._frozen[job.id])
             self._set_holder(job.id, Holder(job, running) if running else None)

@@ -16,6 +16,9 @@ class Agents:
         self.old = set()  # those whose agents take no orders
         self.failing = set()  # those whose agents cannot freeze a job, though they say so
         self.frozen = defaultdict(dict)  # by node: until when, by job
+        self.slots = {}  # the device of each of Slurm's indices, where the two differ
+        self.garble = lambda uses: uses  # what the driver makes of a GPU's true shares
+        self.silent = set()  # the jobs that show no speed
         self._wakes = {}  # by frozen job
         self._nodes, self._processes = nodes, processes
         self._unsent = defaultdict(list)
@@ -71,7 +74,9 @@ class Agents:
         jobs = {job.raw_id: job for job in self._processes.running if name in job.nodes}
         self.frozen[name] = {jobs[one.job]: now_s + one.for_s for one in desired.freezes if one.job in jobs}
         self._enforce()
-        self._set_gpus({name}, desired.locks, desired.limits, now_s)
+        indices = {slot: index for index, slot in self.slots.items()}
+        locks = [replace(lock, slot=indices.get(lock.slot, lock.slot)) for lock in desired.locks]
+        self._set_gpus({name}, locks, desired.limits, now_s)
 
     def _set_gpus(self, names, locks=(), limits=(), now_s=0):
         """Put these orders in place of all that the nodes have."""
@@ -108,11 +113,13 @@ class Agents:
         util_pct = min(sum(use.util_pct for use in uses), 100)
         used_mib = min(self._processes.used_mib(gpu), GPU_MIB)
         power_w = self._processes.power_w(gpu, util_pct)
-        sample = GpuSample(f"GPU-{gpu.node}-{gpu.slot}", gpu.slot, GPU_MIB, used_mib, util_pct, power_w, uses=uses)
+        slot, uses = self.slots.get(gpu.slot, gpu.slot), self.garble(uses)
+        sample = GpuSample(f"GPU-{gpu.node}-{slot}", slot, GPU_MIB, used_mib, util_pct, power_w, uses=uses)
         if gpu.node in self.old:
             return sample
         clock_mhz = round(HIGHEST_MHZ * self._processes.clock_share(gpu))
         return replace(sample, clock_mhz=clock_mhz, controls=self._processes.controls(gpu))
 
     def _progress(self, job, pace, out_of_memory):
-        return Progress(job.raw_id, STEPS_PER_S * pace or None, self._processes.running[job].saved_at, out_of_memory)
+        speed = None if job in self.silent else STEPS_PER_S * pace or None
+        return Progress(job.raw_id, speed, self._processes.running[job].saved_at, out_of_memory)

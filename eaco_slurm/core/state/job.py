@@ -17,6 +17,7 @@ DOUBT = 2.0  # standard deviations of its speed alone that the ledger allows for
 # a point of the expected one counts as that.
 COARSE_PCT = 15.0
 OTHER_WORK = 2.0  # times more or less GPU time for a step than the history's
+STRAY = 0.2  # of its neighbours' GPU time, which a driver has been seen to give to the wrong process
 # Time-slicing never starves a job. So one that makes no step, and gets less than this part of its usual GPU time, is
 # loading, compiling or saving.
 IDLE = 0.1
@@ -352,5 +353,8 @@ class TrackedJob:
         pace = reading.speed / past.speed
         if self.stint.pace.count >= MEASURED and self.stint.pace.mean > 1 + JUMP * 2 / 3:
             return True
-        step_cost = reading.util_pct / past.util_pct / pace if reading.util_pct else 1.0
-        return not 1 / OTHER_WORK < step_cost < OTHER_WORK
+        if not reading.util_pct:
+            return False
+        expected_pct = past.util_pct * pace
+        stray_pct = STRAY * sum(other.util_pct or 0.0 for other in self.neighbours)
+        return not expected_pct / OTHER_WORK < reading.util_pct < expected_pct * OTHER_WORK + stray_pct

@@ -148,7 +148,9 @@ class Tracker:
         moved = bool(tracked.gpus) and set(tracked.gpus) != set(running.gpus)
         later = ledger.start_s is not None and running.start_s > ledger.start_s
         has_run = ledger.evicted or (ledger.read_s is not None and running.start_s > ledger.read_s)
-        if moved or (later and has_run):
+        if moved and not job.shares and tracked.running and tracked.running.start_s == running.start_s:
+            self._leave(tracked, now_s)  # the same try, on GPUs that have turned out to have other numbers
+        elif moved or (later and has_run):
             self._leave(tracked, min(now_s, running.start_s))
             ledger.close_try()
         elif later:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from eaco_slurm.api.samples import GpuSample, Progress, Sample, Use
 from eaco_slurm.core.model import Reading
+from eaco_slurm.daemon.ingest.shares import StrayShares
 from eaco_slurm.history.tables import JobRow
 
 MEMORY_NEWS = 1.02  # growth that the policy hears of at once
@@ -67,12 +68,13 @@ class Readings:
     def __init__(self, reading_s: float) -> None:
         self._reading_s = reading_s
         self._tries: dict[str, _Try] = {}
+        self._strays = StrayShares()
 
     def of(
         self, node: str, sample: Sample, jobs: Mapping[int, JobRow], power_w: Mapping[int, float]
     ) -> Iterator[Reading]:
         used: dict[int, list[tuple[GpuSample, Use]]] = defaultdict(list)
-        for gpu in sample.gpus:
+        for gpu in self._strays.corrected(node, sample):
             for use in gpu.uses:
                 used[use.job].append((gpu, use))
         told = {progress.job: progress for progress in sample.progress if progress.speed is not None}
