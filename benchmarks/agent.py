@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from eaco_slurm.api.desired import Desired, Freeze, Lock, PowerLimit
-from tests.agent.rig import AGENT, MUNGED, Listener, munged, step
+from tests.agent.rig import AGENT, JOB, MUNGED, Listener, munged, step
 from tests.emulator.rig import Rig, install, until
 
 GPUS, JOBS = 8, 32
@@ -33,7 +33,7 @@ def start_jobs(rig: Rig, folder: Path) -> None:
         if job % 2 == 0:
             command += " --log-every 0.05"
         step(rig, f"{job}.batch", f"{command} >>{folder}/{job}.log 2>&1", variables)
-    step(rig, f"{JOBS + 1}.batch", "sleep 86400")
+    step(rig, f"{JOB}.batch", "sleep 86400")
     for job in (1, 2):
         rig.start(["sh", "-c", f"{FLOOD} >>{folder}/{job}.log"])
     until(lambda: all(len(rig.speeds(minor)) == JOBS // GPUS for minor in range(GPUS)), timeout_s=120)
@@ -43,7 +43,7 @@ def orders() -> Desired:
     """The lock and the limit slow nobody, so that the true speed stays known."""
     jobs = [tuple(job for job in range(1, JOBS + 1) if job % GPUS == slot) for slot in range(GPUS)]
     return Desired(
-        freezes=(Freeze(JOBS + 1, HOLD_S),),
+        freezes=(Freeze(JOB, HOLD_S),),
         locks=tuple(Lock(slot, jobs[slot], HIGHEST_MHZ, HOLD_S) for slot in range(GPUS)),
         limits=tuple(PowerLimit(slot, 250, HOLD_S) for slot in range(GPUS)),
     )

@@ -20,6 +20,8 @@ from tests.emulator.rig import until
 MUNGED = shutil.which("munged", path=f"{os.environ['PATH']}:/usr/sbin")
 EACO = [sys.executable, "-c", "from eaco_slurm.cli.main import main; main()"]
 AGENT = [*EACO, "agent"]
+# A real agent freezes whatever on this host has the id, so it must be no job of the test cluster or of another run.
+JOB = 4_000_000_000 + os.getpid()
 
 
 @contextmanager

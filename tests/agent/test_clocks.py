@@ -9,10 +9,10 @@ import pytest
 
 from eaco_slurm.api.desired import Desired, Freeze, Lock, PowerLimit
 from eaco_slurm.api.samples import Controls
-from tests.agent.rig import EACO, step
+from tests.agent.rig import EACO, JOB, step
 from tests.emulator.rig import until
 
-LOCK, LIMIT = Lock(0, (7,), 1350, 600), PowerLimit(0, 200, 600)
+LOCK, LIMIT = Lock(0, (JOB,), 1350, 600), PowerLimit(0, 200, 600)
 BOTH = Desired(locks=(LOCK,), limits=(LIMIT,))
 SITE_W = 295
 FREE = (None, SITE_W)
@@ -67,7 +67,7 @@ def is_in_force(node, desired):
 @pytest.fixture
 def job(node):
     node.emulator.control("limit", 0, SITE_W)
-    return start(node, 7)
+    return start(node, JOB)
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def held(node, job):
 def test_it_reports_what_can_be_set_and_what_is_in_force(node, held):
     assert controls(node) == Controls(135, 1530, 15, 1350, None, 100, SITE_W, 200, None)
     assert controls(node, 1) == Controls(135, 1530, 15, None, None, 100, 300, None, None)
-    node.listener.desired = Desired(locks=(Lock(0, (7,), 1201, 600),))
+    node.listener.desired = Desired(locks=(Lock(0, (JOB,), 1201, 600),))
     gpu = node.next_sample().gpus[0]
     assert (gpu.clock_mhz, gpu.controls.locked_mhz, truth(node)) == (1215, 1215, (1215, SITE_W))
     node.listener.desired = Desired()
@@ -91,7 +91,7 @@ def test_it_reports_what_can_be_set_and_what_is_in_force(node, held):
 
 def test_orders_out_of_range_are_brought_into_it(node, held):
     node.listener.desired = Desired(
-        locks=(Lock(0, (7,), 1, 600), Lock(9, (7,), 900, 600)), limits=(PowerLimit(0, 5, 9),)
+        locks=(Lock(0, (JOB,), 1, 600), Lock(9, (JOB,), 900, 600)), limits=(PowerLimit(0, 5, 9),)
     )
     until(lambda: truth(node) == (135, 100))
     node.listener.desired = Desired(limits=(PowerLimit(0, 300, 600),))
@@ -107,7 +107,7 @@ def test_an_idle_gpu_still_slows_down_under_a_lock(node, held):
 @pytest.mark.parametrize("trouble", ["the daemon hangs", "another GPU hangs NVML"])
 def test_expiries_wait_for_nothing(node, job, trouble):
     node.start_agent()
-    order(node, Desired((Freeze(7, 2),), (Lock(0, (7,), 1350, 2),), (PowerLimit(0, 200, 2),)))
+    order(node, Desired((Freeze(JOB, 2),), (Lock(0, (JOB,), 1350, 2),), (PowerLimit(0, 200, 2),)))
     if trouble == "the daemon hangs":
         node.listener.awake.clear()
     else:
@@ -128,7 +128,7 @@ def test_a_lock_is_for_its_jobs_alone_whatever_the_daemon_still_says(node, held,
 
 
 def test_a_jobs_unused_gpu_is_locked_with_the_rest_and_freed_with_no_daemon(node, held):
-    node.listener.desired = Desired(locks=(LOCK, Lock(1, (7,), 1350, 600), Lock(2, (8,), 1350, 600)))
+    node.listener.desired = Desired(locks=(LOCK, Lock(1, (JOB,), 1350, 600), Lock(2, (8,), 1350, 600)))
     until(lambda: truth(node, 1)[0] == 1350)
     assert truth(node, 2)[0] is None
     node.listener.status = 503
@@ -177,7 +177,7 @@ def test_the_epilog_frees_its_jobs_clock_and_leaves_the_cap(node, held, agent):
     epilog(node, 8)
     assert truth(node) == (1350, 200)
     os.kill(held, signal.SIGKILL)
-    epilog(node, 7)
+    epilog(node, JOB)
     assert truth(node) == (None, 200)
 
 
@@ -189,7 +189,7 @@ def test_a_reply_from_before_the_epilog_locks_nothing(node, job):
     until(lambda: node.listener.sizes)
     os.kill(job, signal.SIGKILL)
     until(lambda: not Path(f"/proc/{job}").exists())
-    epilog(node, 7)
+    epilog(node, JOB)
     node.listener.awake.set()
     until(lambda: truth(node)[1] == 200 and list(node.state_dir.glob("lock-*.flock")) and node.records() == ["limit"])
     assert (truth(node), agent.poll()) == ((None, 200), None)
@@ -229,7 +229,7 @@ def test_a_lock_that_someone_has_reset_is_set_again(node, job):
 
 
 def test_a_gpu_at_its_power_limit_is_not_taken_for_locked(node):
-    start(node, 7, workload="bloom")
+    start(node, JOB, workload="bloom")
     node.start_agent()
     gpu = node.next_sample().gpus[0]
     assert (gpu.clock_mhz < 1400, gpu.controls.why_no_lock) == (True, None)
@@ -260,8 +260,8 @@ def test_a_driver_that_refuses_is_reported_and_logged_once(node, job, fault, cau
 @pytest.mark.parametrize(
     "steps",
     [
-        [Desired(freezes=(Freeze(7, 600),)), Desired()],
-        [Desired(locks=(LOCK,)), Desired(locks=(Lock(0, (7,), 1200, 600),)), Desired()],
+        [Desired(freezes=(Freeze(JOB, 600),)), Desired()],
+        [Desired(locks=(LOCK,)), Desired(locks=(Lock(0, (JOB,), 1200, 600),)), Desired()],
         [Desired(limits=(LIMIT,)), Desired(limits=(PowerLimit(0, 150, 600),)), Desired()],
     ],
     ids=["freeze", "lock", "limit"],

@@ -14,10 +14,10 @@ from eaco_slurm.agent.progress.watchers import Watchers
 from eaco_slurm.api.desired import Desired, Freeze
 from eaco_slurm.api.samples import Frozen
 from tests import containers
-from tests.agent.rig import step
+from tests.agent.rig import JOB, step
 from tests.emulator.rig import until
 
-JOB, NOBODY = 7, 65534
+NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 PROGRAM = "exec >/work/out.log 2>/tmp/err.log; echo started; exec sleep 600"
 

@@ -11,10 +11,10 @@ import pytest
 
 from eaco_slurm.api.desired import Desired, Freeze
 from eaco_slurm.api.samples import Frozen
-from tests.agent.rig import EACO, step
+from tests.agent.rig import EACO, JOB, step
 from tests.emulator.rig import until
 
-FREEZE = Desired(freezes=(Freeze(7, 600),))
+FREEZE = Desired(freezes=(Freeze(JOB, 600),))
 
 
 def family(pid):
@@ -34,8 +34,8 @@ class Job:
     def __init__(self, node):
         train = "env CUDA_VISIBLE_DEVICES=0,1 train --workload alexnet --seconds 600 --workers"
         self.steps = [
-            step(node.emulator, "7.batch", f"sh -c '{train}; true' >{node.folder}/log 2>&1"),
-            step(node.emulator, "7.0", "sleep 600"),
+            step(node.emulator, f"{JOB}.batch", f"sh -c '{train}; true' >{node.folder}/log 2>&1"),
+            step(node.emulator, f"{JOB}.0", "sleep 600"),
         ]
         self.workers = [until(lambda minor=minor: list(node.emulator.speeds(minor)))[0] for minor in (0, 1)]
         self.pids = {pid for process in self.steps for pid in family(process.pid)}
@@ -64,7 +64,7 @@ def frozen(node, job):
 
 def freeze(node, desired=FREEZE):
     node.listener.desired = desired
-    until(lambda: node.listener.samples[-1].frozen == (Frozen(7),))
+    until(lambda: node.listener.samples[-1].frozen == (Frozen(JOB),))
 
 
 def test_the_whole_job_stands_still_and_nothing_else(node, job):
@@ -89,19 +89,19 @@ def test_a_pause_is_no_slowness(node, frozen):
 
 def test_a_job_that_is_woken_is_frozen_again(node, frozen):
     os.kill(frozen.workers[0], signal.SIGCONT)
-    until(lambda: node.listener.samples[-1].frozen == (Frozen(7, wakes=1),))
+    until(lambda: node.listener.samples[-1].frozen == (Frozen(JOB, wakes=1),))
     assert stopped(frozen.pids) == frozen.pids
 
 
 def test_a_step_that_starts_later_is_frozen_too(node, frozen):
-    late = step(node.emulator, "7.1", "env CUDA_VISIBLE_DEVICES=2 train --workload alexnet --seconds 600 --quiet")
+    late = step(node.emulator, f"{JOB}.1", "env CUDA_VISIBLE_DEVICES=2 train --workload alexnet --seconds 600 --quiet")
     assert until(lambda: stopped(family(late.pid))) == set(node.emulator.speeds(2))
 
 
 @pytest.mark.parametrize("daemon", ["hangs", "fails", "is old", "talks nonsense"])
 def test_the_expiry_needs_no_daemon(node, job, daemon):
     node.start_agent()
-    freeze(node, Desired(freezes=(Freeze(7, 1.5),)))
+    freeze(node, Desired(freezes=(Freeze(JOB, 1.5),)))
     if daemon == "hangs":
         node.listener.awake.clear()
     elif daemon == "fails":
@@ -114,7 +114,7 @@ def test_the_expiry_needs_no_daemon(node, job, daemon):
 
 def test_a_daemon_with_no_orders_yet_changes_nothing(node, frozen):
     node.listener.desired = None
-    assert node.next_sample().frozen == (Frozen(7),)
+    assert node.next_sample().frozen == (Frozen(JOB),)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
@@ -137,7 +137,7 @@ def test_release_thaws_even_where_slurm_cannot_be_asked(node, frozen):
     assert node.run(*EACO, "release", "--node", "--expired").stdout == ""
     node.variables["PATH"] = str(node.folder)
     result = node.run(*EACO, "release")
-    assert (result.stdout, stopped(frozen.pids), node.records()) == ("job 7: thawed\n", set(), [])
+    assert (result.stdout, stopped(frozen.pids), node.records()) == (f"job {JOB}: thawed\n", set(), [])
     assert result.returncode == 1
     assert len(result.stderr.splitlines()) == 1
 
@@ -154,7 +154,7 @@ def test_a_reply_from_before_a_release_is_not_followed(node, frozen):
 @pytest.mark.parametrize("change", ["another process has its pid", "the node has rebooted"])
 def test_a_stale_record_wakes_nobody(node, frozen, change):
     node.kill_agent()
-    path = node.state_dir / "freeze-7.json"
+    path = node.state_dir / f"freeze-{JOB}.json"
     entry = json.loads(path.read_text())
     if change == "the node has rebooted":
         entry["boot"] = "an earlier one"
@@ -179,6 +179,8 @@ def test_what_the_owner_stops_before_or_during_a_freeze_stays_stopped(node, job)
 
 @pytest.mark.parametrize("signals", [(signal.SIGCONT, signal.SIGTERM), (signal.SIGKILL,)])
 def test_a_frozen_job_dies_of_slurms_signals(node, frozen, signals):
+    node.listener.desired = None  # or the job could be frozen again between its CONT and its exit
+    node.next_sample()
     for number in signals:
         frozen.signal(number)
     until(lambda: all(process.poll() is not None for process in frozen.steps))
