@@ -16,6 +16,15 @@ class SlurmError(EacoError):
     pass
 
 
+class UnknownField(SlurmError):
+    def __init__(self, command: str, field: str) -> None:
+        super().__init__(command, field)
+        self.command, self.field = command, field
+
+    def __str__(self) -> str:
+        return f"this release's {self.command} has no field {self.field}"
+
+
 def run(*command: str) -> bytes:
     """The command's output. Times come as epoch seconds, and no variable of the caller's hides a job."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
@@ -31,6 +40,9 @@ def run(*command: str) -> bytes:
     if done.returncode:
         cause = " ".join(text(done.stderr or done.stdout).split()) or f"exit code {done.returncode}"
         raise SlurmError(f"{command[0]} failed: {cause[:500]}")
+    # squeue and sinfo leave such a field empty, and exit with 0.
+    if unknown := re.search(rb"Invalid \w+ format specification: (\S+)", done.stderr):
+        raise UnknownField(command[0], text(unknown[1]))
     return done.stdout
 
 

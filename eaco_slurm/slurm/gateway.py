@@ -1,7 +1,7 @@
 """All that EaCO asks of Slurm. live.py is the real one, and sim/slurm the one in memory."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from eaco_slurm.slurm.job import QueuedJob
@@ -23,6 +23,7 @@ class SlurmState:
     jobs: Sequence[QueuedJob]
     nodes: Mapping[str, GpuNode]
     reservations: Sequence[Reservation]
+    node_watts: Mapping[str, float] = field(default_factory=dict)  # where Slurm meters whole nodes; up to 30 s old
 
     def limits_of(self, job: QueuedJob) -> JobLimits:
         return self.limits.of(job, self.config)

@@ -17,8 +17,11 @@ from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Note, Step
 
 _ON_GPUS = {"RUNNING", "CONFIGURING", "STOPPED", "SUSPENDED", "SIGNALING", "RESIZING"}
-_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
-_LEAVING = {"COMPLETING", "STAGE_OUT"}
+_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING"}
+_ENDED = {
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"),
+    *("OUT_OF_MEMORY", "REVOKED"),
+}
 FAR_S = 365 * 86400  # added to the start time of a job that must not start while its request is incomplete
 
 
@@ -110,12 +113,15 @@ class QueuedJob:
 
     @property
     def is_leaving(self) -> bool:
-        """Its GPUs are free again, but whether it has ended or is requeued does not show yet."""
-        return self.state in _LEAVING
+        """Its GPUs are free again, but whether it has ended or is requeued does not show yet.
+
+        That is COMPLETING or STAGE_OUT, or a state that a later release has added: EaCO leaves such a job alone.
+        """
+        return not (self.is_waiting or self.is_running or self.has_ended)
 
     @property
     def has_ended(self) -> bool:
-        return not (self.is_waiting or self.is_running or self.is_leaving)
+        return self.state in _ENDED
 
     @property
     def is_held(self) -> bool:

@@ -1,20 +1,25 @@
 """The real Slurm. A look takes a number of calls that does not grow with the queue."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
 from eaco_slurm.slurm import control
+from eaco_slurm.slurm.commands import SlurmError
 from eaco_slurm.slurm.gateway import Receivers, SlurmState
 from eaco_slurm.slurm.job import QueuedJob
-from eaco_slurm.slurm.read import accounting, cluster, details, limits, queue
+from eaco_slurm.slurm.read import accounting, cluster, details, hardware, limits, queue
 from eaco_slurm.slurm.read.accounting import AccountedJob
 from eaco_slurm.slurm.read.details import Details
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 MAX_DETAILS = 500  # jobs that one call asks about
 QUIET_AGE_S = 60  # of the configuration and the limits, while no job waits
+HARDWARE_AGE_S = 30
 DUTY = 20  # while jobs wait, those are read again after this many times as long as reading them took
 
 
@@ -36,17 +41,21 @@ class LiveSlurm:
         self._config, self._limits = _Aging[cluster.Config](), _Aging[limits.Limits]()
         self._details: dict[int, tuple[object, Details]] = {}
         self._completed: dict[int, tuple[QueuedJob, QueuedJob]] = {}  # each record as read, and as completed
+        self._shown, self._shown_at = hardware.Shown({}, {}), -math.inf
 
     def read(self, hasty: bool = False) -> SlurmState:
+        if not hasty and time.monotonic() - self._shown_at >= HARDWARE_AGE_S:
+            self._read_hardware()
         now_s, jobs = time.time(), queue.read()
         # After the jobs, so that GPUs which Slurm has given away in between show as taken.
-        nodes = cluster.read_nodes()
+        nodes = cluster.read_nodes(self._shown.hardware)
         urgent = not hasty and any(job.is_waiting for job in jobs)
         config = self._config.get(cluster.read_config, urgent)
         known_limits = self._limits.get(lambda: limits.read(config), urgent)
         present = {job.raw_id for job in jobs if not job.has_ended}
         self._details = {raw_id: known for raw_id, known in self._details.items() if raw_id in present}
-        return SlurmState(now_s, config, known_limits, self._complete(jobs), nodes, cluster.read_reservations())
+        watts = self._shown.watts if config.meters_nodes else {}
+        return SlurmState(now_s, config, known_limits, self._complete(jobs), nodes, cluster.read_reservations(), watts)
 
     def jobs(self, ids: Sequence[str] = ()) -> list[QueuedJob]:
         return queue.read(ids)
@@ -81,6 +90,14 @@ class LiveSlurm:
 
     def signal(self, job_id: str, name: str, to: Receivers) -> None:
         control.signal(job_id, name, to)
+
+    def _read_hardware(self) -> None:
+        """A look can do with the hardware as it was, but not with old watts. The next look tries again."""
+        try:
+            self._shown, self._shown_at = hardware.read(), time.monotonic()
+        except SlurmError as error:
+            log.debug("cannot read the nodes' hardware: %s", error)
+            self._shown = replace(self._shown, watts={})
 
     def _complete(self, jobs: Sequence[QueuedJob]) -> list[QueuedJob]:
         """Add to the jobs on whole GPUs what squeue's table lacks. An unchanged job stays the same object."""

@@ -74,12 +74,13 @@ class NodeViews:
         slots, here = frozenset(range(node.gpu_count)), self._jobs.get(node.name, {}).values()
         unexplained = node.taken - {gpu.slot for running in here for gpu in running.gpus if gpu.node == node.name}
         pinned = [running for running in here if running.phase is Phase.PINNED]  # Slurm counts their CPUs as free
+        watts = self._energy.watts(node.name, node.model)
         return Node(
             name=node.name,
             gpu_count=node.gpu_count,
             gpu_memory_mib=health.memory_mib or UNSEEN_MEMORY_MIB,
-            base_w=self._energy.node_base_w,
-            gpu_idle_w=self._energy.gpu_idle_w,
+            base_w=watts.node_base_w,
+            gpu_idle_w=watts.gpu_idle_w,
             model=node.model,
             shards=node.shards,
             awake=node.awake,
@@ -96,4 +97,4 @@ class NodeViews:
 
 
 def _shape(node: GpuNode) -> object:
-    return node.features, node.shards, node.ram_mib
+    return node.features, node.shards, node.ram_mib, node.hardware, node.gpus_have_sockets, node.other_gres

@@ -12,7 +12,7 @@ from eaco_slurm.core.traits import Traits
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
 from eaco_slurm.signature.job_names import telling_name
-from eaco_slurm.slurm import request
+from eaco_slurm.slurm import fit, request
 from eaco_slurm.slurm.formats import constraints
 from eaco_slurm.slurm.formats.hostlists import hosts
 from eaco_slurm.slurm.formats.note import Step
@@ -41,6 +41,7 @@ class Translator:
     def __init__(self, state: SlurmState, settings: Settings) -> None:
         self._state, self._config, self._settings = state, state.config, settings
         self._nodes: dict[object, frozenset[str]] = {}
+        self._fits: dict[tuple[frozenset[str], fit.Needs], fit.Fit] = {}
 
     def running(self, job: QueuedJob, phase: Phase, details: Details | None, digests: Digests | None) -> Running | None:
         """None while it is not known which GPUs the job has."""
@@ -70,8 +71,13 @@ class Translator:
     def waiting(self, job: QueuedJob, details: Details | None) -> Queued:
         """`details` are needed for a job that has a marker and no obstacle."""
         nodes, converted, obstacle = self.nodes_for(job), None, self.obstacle(job)
+        if details and job.marker and not obstacle and not any(self._state.nodes[name].shards for name in nodes):
+            obstacle = Reason(Code.NO_SHARDS, "none of the nodes that it may use has shards")
         if details and job.marker and not obstacle:
-            converted, obstacle = self._convert(job, details, nodes)
+            try:
+                converted, nodes = self._convert(job, details, nodes)
+            except Unconvertible as reason:
+                obstacle = Reason(Code.UNPINNABLE, str(reason))
         gpus_per_node, (cpus, ram_mib) = math.ceil(job.gpus / job.node_count), job.needs
         if converted:
             gpus_per_node, cpus = converted.gpus_per_node, converted.cpus
@@ -108,6 +114,8 @@ class Translator:
             return Reason(Code.EXCLUSIVE, "it was submitted with --eaco-exclusive")
         if mark.no_lease:
             return Reason(Code.UNPINNABLE, marker.NO_LEASE[mark.no_lease])
+        if job.state == "EXPEDITING":
+            return Reason(Code.UNPINNABLE, "Slurm is starting it again at once (--requeue=expedite)")
         if job.note.step is Step.RELEASED:
             return Reason(Code.RELEASED, "an admin has released it")
         if partitions and not set(job.partition.split(",")) <= set(partitions):
@@ -152,13 +160,17 @@ class Translator:
             return not self._state.limits_of(job).pools
         return not job.reason.startswith(_MOVING) or job.reason == "DependencyNeverSatisfied"
 
-    def _convert(self, job: QueuedJob, details: Details, nodes: frozenset[str]) -> tuple[Request | None, Reason | None]:
-        if not any(self._state.nodes[name].shards for name in nodes):
-            return None, Reason(Code.NO_SHARDS, "none of the nodes that it may use has shards")
-        try:
-            return request.convert(job, details, self._config, self._state.limits_of(job)), None
-        except Unconvertible as reason:
-            return None, Reason(Code.UNPINNABLE, str(reason))
+    def _convert(self, job: QueuedJob, details: Details, names: frozenset[str]) -> tuple[Request, frozenset[str]]:
+        """How it is pinned, and to which of the nodes it can be."""
+        converted = request.convert(job, details, self._config, self._state.limits_of(job))
+        needs = fit.needs_of(converted, details)
+        if (names, needs) not in self._fits:
+            self._fits[names, needs] = fit.among([self._state.nodes[name] for name in names], needs)
+        found = self._fits[names, needs]
+        if found.obstacle:
+            raise Unconvertible(found.obstacle)
+        suitable = names if len(found.nodes) == len(names) else found.nodes  # the same object is quicker to compare
+        return fit.in_whole_cores(converted, details, found.threads_per_core), suitable
 
     def _job(self, job: QueuedJob, gpus_per_node: int, shares: bool, digests: Digests | None) -> Job:
         mark, rules, limits = job.marker, self._settings.policy, self._state.limits_of(job)
@@ -244,7 +256,7 @@ def why_not_tunable(job: QueuedJob, settings: Settings) -> str:
     if not settings.clocks.enabled:
         return "clocks are off on this cluster"
     if job.marker is None and job.partition not in settings.clocks.partitions:
-        return "it did not come through eaco-sbatch"
+        return "it has no marker from eaco-sbatch"
     if job.marker and job.marker.exclusive:
         return "it was submitted with --eaco-exclusive"
     if job.sets_gpu_frequency:

@@ -19,7 +19,7 @@ def test_a_marker_that_stays_in_extra_counts(cluster):
     }
     for job in expected:  # job_submit.lua moves a marker only at submission
         cluster.sh(f"scontrol update job {job} 'Extra=eaco-job:exact=1&workload=1'")
-    expected[cluster.submit("sleep 300", sbatch="sbatch")] = "it did not come through eaco-sbatch"
+    expected[cluster.submit("sleep 300", sbatch="sbatch")] = "it has no marker from eaco-sbatch"
 
     def shown():
         lines = cluster.sh("/opt/eaco/bin/python -", user="root", stdin=SHOW.encode()).splitlines()

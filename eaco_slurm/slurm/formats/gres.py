@@ -12,13 +12,18 @@ class Gres(NamedTuple):
     amount: int
     detail: str  # what stands in brackets
     text: str
+    multiple: str = ""  # the K, M, G, T or P after its amount
+
+    @property
+    def units(self) -> int:
+        return self.amount << 10 * ("KMGTP".index(self.multiple) + 1) if self.multiple else self.amount
 
 
 def parse(listing: str) -> list[Gres]:
     """Reads `gres/gpu:2`, `cpu=3,gres/gpu=1`, `gpu:v100_0:1(IDX:0)` and the like."""
     return [
-        Gres(item[1], item[2] or "", int(item[3] or 1), item[5] or "", item[0].rstrip(","))
-        for item in _ITEM.finditer(listing)
+        Gres(item[1], item[2] or "", int(item[3] or 1), item[5] or "", item[0].rstrip(","), item[4] or "")
+        for item in _ITEM.finditer(listing.replace(":no_consume", ""))
     ]
 
 

@@ -1,17 +1,21 @@
 """Slurm's nodes, partitions, reservations and configuration."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from types import MappingProxyType
 
 from eaco_slurm.core.model import Site
 from eaco_slurm.slurm import commands
 from eaco_slurm.slurm.formats import gres
 from eaco_slurm.slurm.formats.hostlists import hosts
+from eaco_slurm.slurm.read.hardware import Hardware
 
 OLDEST_SLURM = (23, 11, 5)  # before it, Slurm can give a shared GPU to an exclusive job
 _UNUSABLE = re.compile(r"down(?<!powered_down)|drain|fail|future|invalid|not_responding|reboot|unknown")
+_WHOLE_NODE_METERS = ("ipmi", "xcc", "pm_counters")  # rapl and gpu measure only parts of a node
+_PLAIN = Hardware()
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +28,12 @@ class GpuNode:
     usable: bool
     awake: bool
     free_cpus: int
-    ram_mib: int
+    ram_mib: int  # that jobs can have
     free_ram_mib: int
     features: frozenset[str]
+    hardware: Hardware = _PLAIN
+    gpus_have_sockets: bool = False  # it has several, and gres.conf ties GPUs to them
+    other_gres: tuple[gres.Gres, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +54,7 @@ class Partition:
     qos: str
     exclusive: bool
     per_gpu: PerGpu
+    is_default: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +74,7 @@ class Config:
     takes_markers: bool  # whether sbatch accepts one in --extra
     partitions: dict[str, Partition]
     site: Site = field(default_factory=Site)
+    meters_nodes: bool = False  # whether a node's CurrentWatts is its whole draw
 
 
 def read_config() -> Config:
@@ -82,6 +91,7 @@ def read_config() -> Config:
         takes_markers=extra_is_free,
         per_gpu=per_gpu,
         has_accounting="slurmdbd" in values.get("AccountingStorageType", ""),
+        meters_nodes=any(meter in values.get("AcctGatherEnergyType", "") for meter in _WHOLE_NODE_METERS),
         site=_site(values, shown_partitions),
         truncates_logs=values.get("JobFileAppend", "0") in ("0", "No"),
         partitions={partition.name: partition for partition in partitions},
@@ -101,16 +111,25 @@ def read_reservations() -> list[Reservation]:
     ]
 
 
-def read_nodes() -> dict[str, GpuNode]:
+def read_nodes(hardware: Mapping[str, Hardware] = MappingProxyType({})) -> dict[str, GpuNode]:
     fields = ("NodeList", "StateComplete", "Gres", "GresUsed", "CPUsState", "Memory", "AllocMem", "features_act")
     rows = {row[0]: row for row in commands.table(["sinfo", "--all", "--Node", "--exact", "--noconvert"], fields)}
-    nodes = (parse_node(*row) for row in rows.values())
+    nodes = (parse_node(*row, hardware=hardware.get(name, _PLAIN)) for name, row in rows.items())
     return {node.name: node for node in nodes if node.gpu_count}
 
 
 @lru_cache(maxsize=1 << 13)  # most nodes are as they were in the last cycle
 def parse_node(
-    name: str, state: str, has: str, used: str, cpus: str, ram: str, used_ram: str, features: str
+    name: str,
+    state: str,
+    has: str,
+    used: str,
+    cpus: str,
+    ram: str,
+    used_ram: str,
+    features: str,
+    *,
+    hardware: Hardware = _PLAIN,
 ) -> GpuNode:
     resources = gres.parse(has)
     gpus = [item for item in resources if item.name == "gpu"]
@@ -120,6 +139,7 @@ def parse_node(
     if split := gres.device_type(model):
         types = {f"{split[0]}_{slot}" for slot in range(count)}
         split = split if {item.type for item in gpus} == shards.keys() == types else None
+    ram_mib = int(ram) - hardware.reserved_ram_mib
     return GpuNode(
         name=name,
         gpu_count=count,
@@ -128,11 +148,18 @@ def parse_node(
         taken=frozenset(gres.whole_slots(used)),
         usable=not _UNUSABLE.search(state.lower()),
         awake="powered_down" not in state.lower(),
-        free_cpus=int(cpus.split("/")[1]),
-        ram_mib=int(ram),
-        free_ram_mib=int(ram) - int(used_ram),
+        free_cpus=max(int(cpus.split("/")[1]) - hardware.reserved_cpus, 0),
+        ram_mib=ram_mib,
+        free_ram_mib=ram_mib - int(used_ram),
         features=frozenset(commands.unless_unset(features).split(",")),
+        hardware=hardware,
+        gpus_have_sockets=hardware.sockets > 1 and any(_is_tied(gpu, hardware.sockets) for gpu in gpus),
+        other_gres=tuple(item for item in resources if item.name not in ("gpu", "shard")),
     )
+
+
+def _is_tied(gpu: gres.Gres, sockets: int) -> bool:
+    return gpu.detail.startswith("S:") and gpu.detail != f"S:0-{sockets - 1}"
 
 
 def _site(values: dict[str, str], partitions: list[dict[str, str]]) -> Site:
@@ -162,9 +189,17 @@ def _partition(fields: dict[str, str], cluster_wide: PerGpu) -> Partition:
         tier=int(fields.get("PriorityTier", 1)),
         max_time_min=commands.minutes(fields.get("MaxTime", "")),
         qos=fields.get("QoS", ""),
-        exclusive=fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("ExclusiveUser") == "YES",
+        exclusive=_is_exclusive(fields),
         per_gpu=_per_gpu(fields.get("JobDefaults", ""), cluster_wide),
+        is_default=fields.get("Default") == "YES",
     )
+
+
+def _is_exclusive(fields: dict[str, str]) -> bool:
+    if "Exclusive" in fields:  # which replaces the other three since 26.05
+        return fields["Exclusive"] != "NO"
+    by_user_or_block = fields.get("ExclusiveUser"), fields.get("ExclusiveTopo")
+    return fields.get("OverSubscribe") == "EXCLUSIVE" or "YES" in by_user_or_block
 
 
 def _per_gpu(defaults: str, inherited: PerGpu) -> PerGpu:

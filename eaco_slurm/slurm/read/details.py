@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eaco_slurm.slurm import commands
@@ -32,15 +32,28 @@ class Details:
     throttle: int
     slots: tuple[tuple[int, ...], ...]  # the whole GPUs that it holds, node by node
     extra: str = ""
+    threads_per_core: int = 0  # that it uses; 0 is all
+    tmp_mib: int = 0
+    binds_gpus: bool = False  # to the sockets of its CPUs
+    counts_sockets: bool = False
+    needs_neighbours: bool = False  # nodes that are close in the network
 
 
 def read(raw_ids: Collection[int]) -> dict[int, Details]:
-    output = commands.run("squeue", "--json", "--all", "--states=all", f"--jobs={','.join(map(str, raw_ids))}")
+    chosen = "--all", "--states=all", f"--jobs={','.join(map(str, raw_ids))}"
+    output = commands.run("squeue", "--json", *chosen)
     try:
-        jobs = json.loads(output.decode(errors="replace"), strict=False)["jobs"]
-        return {job["job_id"]: _details(job) for job in jobs if job["job_id"] in raw_ids}
+        shown = json.loads(output.decode(errors="replace"), strict=False)
+        known = {job["job_id"]: _details(job) for job in shown["jobs"] if job["job_id"] in raw_ids}
+        year = int(shown["meta"]["slurm"]["version"]["major"])
     except (ValueError, KeyError, TypeError) as error:
         raise commands.SlurmError(f"cannot read the output of squeue --json: {error!r}") from error
+    if year < 26 or not known:
+        return known
+    # Since 26.05 the JSON does not say whether a job is exclusive.
+    exclusive = dict(commands.table(["squeue", *chosen], ("JobID", "Exclusive")))
+    still_there = (raw_id for raw_id in known if str(raw_id) in exclusive)
+    return {raw_id: replace(known[raw_id], exclusive=exclusive[str(raw_id)] != "NO") for raw_id in still_there}
 
 
 def _details(job: dict[str, Any]) -> Details:
@@ -57,7 +70,8 @@ def _details(job: dict[str, Any]) -> Details:
         tasks=number("tasks") or 1,
         tasks_per_node=number("tasks_per_node") or 0,
         tasks_per_gpu=number("tasks_per_tres") or 0,
-        max_nodes=number("max_nodes") or 0,
+        # 26.05 gives a job with tasks and no --nodes a maximum of its own, and still takes as few nodes as it can.
+        max_nodes=0 if "JOB_IMPLICIT_MAX_NODES" in flags else number("max_nodes") or 0,
         tasks_were_set="EXACT_TASK_COUNT_REQUESTED" in flags,
         cpus_were_set="EXACT_CPU_COUNT_REQUESTED" in flags,
         memory_was_set="EXACT_MEMORY_REQUESTED" in flags,
@@ -73,4 +87,9 @@ def _details(job: dict[str, Any]) -> Details:
         throttle=number("array_max_tasks") or 0,
         slots=tuple(gres.whole_slots(listing) for listing in job.get("gres_detail", [])),
         extra=job.get("extra", ""),
+        threads_per_core=number("threads_per_core") or 0,
+        tmp_mib=number("minimum_tmp_disk_per_node") or 0,
+        binds_gpus="GRES_BINDING_ENFORCED" in flags,
+        counts_sockets=any(map(number, ("sockets_per_node", "cores_per_socket", "tasks_per_socket"))),
+        needs_neighbours=any(map(number, ("required_switches", "minimum_switches", "contiguous", "segment_size"))),
     )

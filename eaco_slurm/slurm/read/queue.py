@@ -20,6 +20,7 @@ _FIELDS = (
     "Reservation",
 )
 _WIDE_STATES = "STOPPED,SIGNALING,STAGE_OUT,REVOKED,REQUEUE_FED,RESV_DEL_HOLD"
+_lacking: set[str] = set()  # the fields that squeue has refused
 
 
 def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
@@ -30,7 +31,7 @@ def read(ids: Sequence[str] = ()) -> list[QueuedJob]:
     command = ["squeue", "--all", "--local", "--states=all", "--noconvert"]
     command += [f"--jobs={','.join(ids)}"] if ids else []
     # Without --array, squeue folds a pinned task into its array's line.
-    return _with_last_tasks(parse(commands.table([*command, "--array"], _FIELDS)), command)
+    return _with_last_tasks(parse(_rows([*command, "--array"])), command)
 
 
 def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
@@ -40,6 +41,22 @@ def parse(rows: Iterable[list[str]]) -> list[QueuedJob]:
         if row[2].isdigit():
             tasks.append(int(row[2]))
     return _jobs(records.values())
+
+
+def _rows(command: Sequence[str]) -> Iterable[list[str]]:
+    if "ExcNodes" not in _lacking:
+        try:
+            return commands.table(command, _FIELDS)
+        except commands.UnknownField as error:
+            if error.field != "ExcNodes":
+                raise
+            _lacking.add(error.field)
+    # Before 24.05 only the short format has the excluded nodes. Asked second, it lacks only jobs that are forgotten.
+    rows = list(commands.table(command, [field for field in _FIELDS if field != "ExcNodes"]))
+    lines = commands.text(commands.run(*command, "--noheader", "--format=%A=%x")).splitlines()
+    excluded = dict(line.split("=", 1) for line in lines)
+    at = _FIELDS.index("ExcNodes")
+    return ([*row[:at], excluded[row[0]], *row[at:]] for row in rows if row[0] in excluded)
 
 
 def _has_wide_states() -> bool:

@@ -1,0 +1,79 @@
+"""What a job needs of a node besides its GPUs. Slurm would accept a pin that ignored it, and never start the job."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from eaco_slurm.slurm.formats import gres
+from eaco_slurm.slurm.read.cluster import GpuNode
+from eaco_slurm.slurm.read.details import Details
+from eaco_slurm.slurm.request import Request
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    node_count: int
+    other_gres: tuple[str, ...]
+    tmp_mib: int
+    binds_gpus: bool
+    counts_sockets: bool
+    needs_neighbours: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    nodes: frozenset[str]  # on which a pin starts, once enough CPUs and memory are free
+    threads_per_core: int  # the fewest of any, so that no job is thought too large for a node that can run it
+    obstacle: str  # why the job cannot be pinned, if it cannot
+
+
+def needs_of(request: Request, details: Details) -> Needs:
+    return Needs(
+        node_count=request.node_count,
+        other_gres=request.other_gres,
+        tmp_mib=details.tmp_mib,
+        binds_gpus=details.binds_gpus,
+        counts_sockets=details.counts_sockets,
+        needs_neighbours=details.needs_neighbours,
+    )
+
+
+def among(nodes: Collection[GpuNode], needs: Needs) -> Fit:
+    wanted = gres.parse(",".join(needs.other_gres))
+    equipped = [node for node in nodes if node.hardware.tmp_mib >= needs.tmp_mib and _has_all(node, wanted)]
+    return Fit(
+        nodes=frozenset(node.name for node in equipped),
+        threads_per_core=min((node.hardware.threads_per_core for node in equipped), default=1),
+        obstacle=_obstacle(needs, equipped, len(nodes)),
+    )
+
+
+def in_whole_cores(request: Request, details: Details, threads_per_core: int) -> Request:
+    """Slurm counts threads as CPUs, but gives out whole cores."""
+    if threads_per_core == 1:
+        return request
+    used = min(details.threads_per_core or threads_per_core, threads_per_core)
+    cores = math.ceil(request.cpus / used)
+    if request.ram_mib == details.memory_per_cpu_mib * request.cpus:
+        request = replace(request, ram_mib=details.memory_per_cpu_mib * cores * used)
+    return replace(request, cpus=cores * threads_per_core)
+
+
+def _obstacle(needs: Needs, equipped: Collection[GpuNode], node_count: int) -> str:
+    if len(equipped) < needs.node_count <= node_count:
+        return "too few of its nodes have the disk space (--tmp) or the other resources that it asks for"
+    # No command shows on which socket a node's free cores are.
+    if needs.binds_gpus and any(node.gpus_have_sockets for node in equipped):
+        return "it needs CPUs on the sockets of its GPUs (--gres-flags=enforce-binding)"
+    if needs.counts_sockets and any(node.hardware.sockets > 1 for node in equipped):
+        return "it asks for sockets, or for cores or tasks per socket"
+    if needs.needs_neighbours and needs.node_count > 1:
+        return "Slurm must choose its nodes by the network (--switches, --contiguous or --segment)"
+    return ""
+
+
+def _has_all(node: GpuNode, wanted: Collection[gres.Gres]) -> bool:
+    def units(one: gres.Gres) -> int:
+        return sum(item.units for item in node.other_gres if item.name == one.name and one.type in ("", item.type))
+
+    return all(units(one) >= one.units for one in wanted)
