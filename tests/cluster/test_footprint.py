@@ -102,10 +102,9 @@ def back_out(cluster):
 
 @pytest.mark.both_releases
 def test_plain_jobs_get_the_same_with_eaco_and_after_it_has_been_taken_out(cluster):
-    untyped = dict(UNTYPED)
+    table = UNTYPED | TYPED
     if RELEASE == "26.05":  # only its nodes may make namespaces
-        untyped["container"] = batch("-G1", inside=containers.install(cluster)[0])
-    table = untyped | TYPED
+        table["container"] = batch("-G1", inside=containers.install(cluster)[0])
     sites.keep_installation(cluster)
     assert not re.search(r"(?m)^TaskProlog += /", cluster.sh("scontrol show config"))
     waiting = cluster.submit("srun -G1 printenv CUDA_VISIBLE_DEVICES", "-H -G1")
@@ -113,7 +112,7 @@ def test_plain_jobs_get_the_same_with_eaco_and_after_it_has_been_taken_out(clust
     working = run(cluster, table)
     cluster.admin("sv -w 1 force-stop /etc/sv/daemon || true", host="daemon")
     dead = run(cluster, table)
-    broken = with_hooks_broken(cluster, untyped)
+    broken = with_hooks_broken(cluster, table)
     back_out(cluster)
     cluster.sh(f"scontrol release {waiting}")
     without = run(cluster, table)

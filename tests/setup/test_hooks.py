@@ -52,12 +52,22 @@ def test_slurm_accepts_jobs_without_a_plugin_that_cannot_load(site, name, before
     elif before == "6e2c59a":
         site.write(name, f'local eaco = dofile("{scripts.FOLDER / name}")\neaco.models = {{ "volta" }}\n')
     install(site, name, DAMAGE[damage])
+    (site.folder / f"eaco-{name}").unlink()
     code = f"""slurm = {{ SUCCESS = 0, log_error = function() end, log_debug = function() end }}
         dofile("{site.folder / name}") print({", ".join(f"{function}({{}})" for function in FUNCTIONS[name])})"""
 
     done = subprocess.run(["lua", "-e", code], capture_output=True, text=True)
 
     assert (done.stdout.split(), done.stderr) == (["0"] * len(FUNCTIONS[name]), "")
+
+
+@pytest.mark.skipif(not shutil.which("lua"), reason="lua is not installed")
+def test_a_typed_step_is_served_by_the_spare_copy(site):
+    install(site, "cli_filter.lua")
+    code = f"""slurm = {{ SUCCESS = 0, log_debug = function() end }} dofile("{site.folder}/cli_filter.lua")
+        local options = {{ type = "srun", gpus = "volta:1" }} slurm_cli_pre_submit(options, 0) print(options.gpus)"""
+
+    assert subprocess.check_output(["lua", "-e", code], env={**os.environ, "SLURM_JOB_ID": "1"}) == b"1\n"
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -4,6 +4,7 @@ import re
 import shlex
 import sysconfig
 from collections.abc import Iterator
+from dataclasses import replace
 
 from eaco_slurm.errors import EacoError
 from eaco_slurm.setup import conf_files, scripts
@@ -31,6 +32,7 @@ def add_plugins(plan: Plan, draft: Draft, models: list[str], lease_s: float) -> 
             plan.steps.append(f"In {path}, set eaco.models = {scripts.lua_list(models)}.")
         elif text != before:
             plan.files.append(File(path, text, before))
+        plan.files += _if_new(File(path.with_name(stubs.spare_name(name)), scripts.shipped_text(name), shipped=True))
 
 
 def add_scripts(plan: Plan, draft: Draft) -> None:
@@ -82,9 +84,14 @@ def _add_epilog(plan: Plan, draft: Draft, key: str) -> None:
         if not any(scripts.runs(setting, name, conf.path.parent) for setting in lines):
             plan.steps.append(_how_to_call(key, list(lines)[-1], direct))
         return
-    before = conf_files.read_text(stub) if stub.exists() else None
-    if wanted != direct and before != stubs.epilog(key):
-        plan.files.append(File(stub, stubs.epilog(key), before, executable=True))
+    if wanted != direct:
+        plan.files += _if_new(File(stub, stubs.epilog(key), executable=True))
+
+
+def _if_new(file: File) -> Iterator[File]:
+    before = conf_files.read_text(file.path) if file.path.exists() else None
+    if file.text != before:
+        yield replace(file, before=before)
 
 
 def _epilog_setting(conf: Conf, key: str) -> str:

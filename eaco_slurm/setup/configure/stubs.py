@@ -12,9 +12,17 @@ _HOOKS = {
 _REQUIRED_TOO = {"job_submit.lua": (), "cli_filter.lua": ("slurm_cli_setup_defaults", "slurm_cli_post_submit")}
 _LOG = {"job_submit.lua": "log_error", "cli_filter.lua": "log_debug"}  # the filter's would reach every user's sbatch
 _LOAD = """\
-local eaco_is_loaded, eaco = pcall(dofile, "{path}")
-if not eaco_is_loaded or type(eaco) ~= "table" then -- Slurm goes on without EaCO
-    slurm.{log}("eaco: %s", tostring(eaco))
+local eaco -- requests for a GPU type need its plugin, so there is a spare copy beside this file
+local eaco_spare = (debug.getinfo(1, "S").source:match("^@(.*/)") or "") .. "{spare}"
+for _, path in ipairs({{ "{path}", eaco_spare }}) do
+    local is_loaded, result = pcall(dofile, path)
+    if is_loaded and type(result) == "table" then
+        eaco = result
+        break
+    end
+    slurm.{log}("eaco: cannot load %s: %s", path, tostring(result))
+end
+if not eaco then -- Slurm goes on without EaCO
     local function accept() return slurm.SUCCESS end
     eaco = {{ {ours} }}
 {slurms}end"""
@@ -56,6 +64,10 @@ def plugin(name: str, before: str | None, models: list[str], lease_s: float) -> 
     return "\n\n".join(part.rstrip("\n") for part in parts if part) + "\n"
 
 
+def spare_name(name: str) -> str:
+    return f"eaco-{name}"
+
+
 def epilog(key: str) -> str:
     return _EPILOG.format(why=_WHY[key], path=scripts.FOLDER / scripts.SCRIPTS[key])
 
@@ -63,4 +75,4 @@ def epilog(key: str) -> str:
 def _load(name: str, path: str) -> str:
     ours = ", ".join(f"{function} = accept" for function in _HOOKS[name].values())
     slurms = "".join(f"    {function} = {function} or accept\n" for function in (*_HOOKS[name], *_REQUIRED_TOO[name]))
-    return _LOAD.format(path=path, log=_LOG[name], ours=ours, slurms=slurms)
+    return _LOAD.format(path=path, spare=spare_name(name), log=_LOG[name], ours=ours, slurms=slurms)
