@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from eaco_slurm.core.actions import Stretch
@@ -68,7 +69,7 @@ class Planner:
     def __init__(self, snapshot: Snapshot, occupancy: Occupancy, budgets: Budgets, clock_rules: ClockRules) -> None:
         self.now_s, self._snapshot, self._occupancy = snapshot.now_s, snapshot, occupancy
         self._budgets, self._rules, self._queue_slowdown = budgets, budgets.rules, clock_rules.queue_slowdown
-        self._scarcity = prices.scarcity(occupancy)
+        self._scarcity = cache(partial(prices.scarcity, occupancy))
         self._updates_left = snapshot.updates_left / 2  # the rest is for placements
 
     def may_update(self) -> bool:
@@ -82,10 +83,11 @@ class Planner:
             tracked.settle(self.now_s)
             if reason := why_not_lockable(tracked, self._occupancy) or self._why_unsettled(tracked):
                 return Plan(reason, lasts_s=self._rules.trial_s)
-        clocks = self._occupancy.nodes[jobs[0].gpus[0].node].clocks
+        node = self._occupancy.nodes[jobs[0].gpus[0].node]
+        clocks, scarcity = node.clocks, self._scarcity(node.model)
         assert clocks is not None
         candidates = [self._candidate(meter, clocks, round_s, gives_way) for meter in meters]
-        other_w = prices.other_w(jobs, self._occupancy, self._budgets, self._scarcity, self._snapshot.site.sleeps)
+        other_w = prices.other_w(jobs, self._occupancy, self._budgets, scarcity, self._snapshot.site.sleeps)
         choice = choose(candidates, clocks, other_w, round_s, turn)
         if choice.clock_mhz is None:
             if not choice.would_gain:

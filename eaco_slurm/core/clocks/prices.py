@@ -13,10 +13,11 @@ AMPLE = 0.4  # the share of unused GPUs above which a slower job makes nobody wa
 MOST_SCARCITY = 4.0
 
 
-def scarcity(occupancy: Occupancy) -> float:
-    """The factor on the price of time. The fuller a cluster is, the sooner a slower job makes others wait."""
-    usable = sum(node.gpu_count for node in occupancy.nodes.values() if node.usable)
-    unused = sum(occupancy.unused_gpus().values())
+def scarcity(occupancy: Occupancy, model: str) -> float:
+    """The factor on the price of time. The fewer GPUs of a model are left, the sooner a slow job makes others wait."""
+    nodes = occupancy.nodes
+    usable = sum(node.gpu_count for node in nodes.values() if node.usable and node.model == model)
+    unused = sum(gpus for name, gpus in occupancy.unused_gpus().items() if nodes[name].model == model)
     return min(max(AMPLE * usable / unused, 1.0), MOST_SCARCITY) if unused else MOST_SCARCITY
 
 
