@@ -5,6 +5,8 @@ from typing import Any
 from msgspec import Raw, Struct, json, structs
 
 JOULES_PER_KWH = 3.6e6
+MOSTLY_IDLE = 0.5  # of a job's GPU time
+METERS = {"command": "agent.power_command", "kernel": "the kernel's power meter", "slurm": "Slurm's CurrentWatts"}
 
 
 class Site(Struct):
@@ -17,6 +19,8 @@ class Site(Struct):
     co2_g_per_kwh: float | None
     clocks: bool = False  # they may be lowered
     capped: bool = False  # a cap has been set at some time
+    own_base_w: bool = False  # some nodes or GPU models have their own
+    meters: tuple[str, ...] = ()  # the keys of METERS that have given readings
 
     def cost(self, energy_j: float) -> float | None:
         return None if self.price_per_kwh is None else energy_j / JOULES_PER_KWH * self.price_per_kwh
@@ -67,6 +71,16 @@ class Job(Struct, array_like=True, gc=False):
     why_no_lock: str
     capped_s: float
     cap_lost_s: float
+    interactive: bool
+    wait_s: float
+    earned_s: float | None
+    fair_gpu_s: float
+    busy_pct: float | None
+    memory_pct: float | None
+    held_idle_gpu_s: float | None
+    held_idle_energy_j: float | None
+    measured_base_j: float
+    base_from: str
 
 
 class Sums(Struct):
@@ -81,7 +95,7 @@ class Sums(Struct):
     gpu_energy_j: float = 0
     idle_energy_j: float = 0
     base_energy_j: float = 0
-    measured_energy_j: float = 0
+    measured_energy_j: float = 0  # on the GPUs
     rerun_jobs: int = 0
     rerun_lost_s: float = 0
     locked_jobs: int = 0
@@ -89,6 +103,18 @@ class Sums(Struct):
     clock_saved_j: float = 0
     capped_jobs: int = 0
     cap_lost_s: float = 0
+    restarts: int = 0
+    wait_s: float = 0
+    fair_gpu_s: float = 0
+    watched_gpu_s: float = 0  # of the jobs whose utilisation is known…
+    busy_gpu_s: float = 0  # …and the same, each times its utilisation
+    sized_gpu_s: float = 0  # likewise for the share of memory
+    filled_gpu_s: float = 0
+    idle_jobs: int = 0
+    held_idle_gpu_s: float = 0
+    held_idle_energy_j: float = 0
+    interactive_idle_gpu_s: float = 0
+    measured_base_j: float = 0
 
 
 class Page(Struct):
@@ -110,6 +136,8 @@ class NodeHour(Struct, array_like=True):
     busy_s: float
     gpu_energy_j: float
     idle_energy_j: float
+    measured_s: float
+    measured_base_j: float
 
 
 class NodeSpan(Struct):
@@ -121,6 +149,8 @@ class NodeSpan(Struct):
     busy_s: float  # in the time that was asked for
     has_counter: bool
     awake: bool | None  # by Slurm's word now; None if Slurm no longer has it
+    base_w: float  # by the settings
+    unmeasured_s: float  # for which it was awake and no meter gave its power, in the time that was asked for
 
 
 class NodeTime(Struct):
@@ -132,7 +162,7 @@ class NodeTime(Struct):
     solo_gpu_s: float  # the GPU time that all jobs would have needed alone
 
 
-OPTIONAL_TEXTS = "speed_from", "rerun_code", "why_no_lock"
+OPTIONAL_TEXTS = "speed_from", "rerun_code", "why_no_lock", "base_from"
 _JOBS = json.Decoder(list[Job], strict=False)  # the databases give flags as 0 and 1
 
 

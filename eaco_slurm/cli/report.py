@@ -25,6 +25,7 @@ _FORMATS = ("table", "csv", "json", "html")
 @click.option("--since", type=_TIME, metavar="TIME", help="Jobs that ran after this local time: 2026-03-01[T08:00].")
 @click.option("--until", type=_TIME, metavar="TIME", help="Jobs that started before this local time.")
 @click.option("--over-budget", is_flag=True, help="Only the jobs that took longer than their budget.")
+@click.option("--idle", is_flag=True, help="Only the jobs that left their GPUs idle for most of their time.")
 @click.option("--format", "form", type=click.Choice(_FORMATS, False), help="By default, the file's suffix, or table.")
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
 @click.option(
@@ -38,11 +39,12 @@ def report(
     since: datetime | None,
     until: datetime | None,
     over_budget: bool,
+    idle: bool,
     form: str | None,
     as_json: bool,
     output: str,
 ) -> None:
-    """Show the energy, slowdown and cost of jobs, or of JOBS.
+    """Show the energy, use of GPUs, slowdown and cost of jobs, or of JOBS.
 
     The page, and the reports by user, account and period, also show the awake nodes and what sharing saved.
 
@@ -50,6 +52,7 @@ def report(
     Examples:
       eaco report --since 2026-03-01
       eaco report 4711 4712_3 --json
+      eaco report --by user --idle
       eaco report --by account --format csv
       eaco report --by week -o report.html
     """
@@ -60,7 +63,7 @@ def report(
     suffix = Path(output).suffix[1:].lower()
     form = "json" if as_json else form or (suffix if suffix in _FORMATS else "table")
     ids = tuple(job for listed in jobs for job in listed.split(","))
-    source = Source(settings.load().daemon, ids, user, account, _seconds(since), _seconds(until), over_budget)
+    source = Source(settings.load().daemon, ids, user, account, _seconds(since), _seconds(until), over_budget, idle)
     _write(_parts(source, by, form), output)
 
 

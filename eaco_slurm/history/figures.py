@@ -5,10 +5,10 @@ from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import ColumnElement, Double, and_, case, cast, func, or_, select, text, true
+from sqlalchemy import BigInteger, ColumnElement, Double, and_, case, cast, func, or_, select, text, true
 from sqlalchemy.orm import Session
 
-from eaco_slurm.api.reports import OPTIONAL_TEXTS, Job, Page, Slowdowns, Sums
+from eaco_slurm.api.reports import MOSTLY_IDLE, OPTIONAL_TEXTS, Job, Page, Slowdowns, Sums
 from eaco_slurm.history.database import Database
 from eaco_slurm.history.queries import Selection
 from eaco_slurm.history.tables import CompanyRow, JobRow
@@ -25,6 +25,15 @@ _PARTS = ("gpu_energy_j", "idle_energy_j", "base_energy_j")
 _NODE_COUNT = func.length(_J.nodes) - func.length(func.replace(_J.nodes, ",", "")) + 1
 _SLOWDOWN = func.coalesce(_J.slowdown, 1.0)
 _SHARED = _J.shared_s > 0
+_WATCHED = _J.watched_gpu_s > 0
+# An older history knows only of the GPUs that a job had opened.
+_BUSY_PCT = case((_WATCHED, 100 * _J.busy_gpu_s / _J.watched_gpu_s), else_=_J.util_pct)
+_MEMORY_PCT = func.coalesce(
+    100 * _J.peak_memory_mib / _J.gpu_memory_mib, case((and_(_WATCHED, _J.gpu_memory_mib.is_(None)), 0.0))
+)
+_WAIT_S = _J.start_s - case(
+    (_J.eligible_s > _J.start_s, _J.start_s), (_J.eligible_s > _J.submit_s, _J.eligible_s), else_=_J.submit_s
+)
 
 
 class Figures:
@@ -40,7 +49,16 @@ class Figures:
         self._is_over = self._runtime_s > self._budget_s
         unmetered = _J.metered_s + UNMETERED_S < WELL_METERED * self._runtime_s * _NODE_COUNT
         self._is_incomplete = and_(_J.restarts == 0, unmetered)  # between two tries a job draws nothing
-        self._chosen = and_(selection.of_rows(), self._is_over if selection.over_budget else true())
+        self._gpu_s = self._runtime_s * _J.gpus
+        held_s = func.coalesce(_J.try_end_s, _J.end_s, now_s) - _J.start_s - _J.requeued_s
+        fair_gpu_s = held_s * _J.gpus - _J.others_gpu_s
+        self._fair_gpu_s = case((fair_gpu_s > 0, fair_gpu_s), else_=0.0)  # Slurm rounds a short job's times
+        self._is_idle = _J.held_idle_gpu_s > MOSTLY_IDLE * self._gpu_s
+        self._chosen = and_(
+            selection.of_rows(),
+            self._is_over if selection.over_budget else true(),
+            self._is_idle if selection.idle else true(),
+        )
 
     def page(self, after_s: float | None = None) -> Page:
         """The next jobs to have ended after `after_s`, in the order of their starts. The last has those that run."""
@@ -97,6 +115,12 @@ class Figures:
             "over_budget": _flag(self._is_over),
             "estimated": _flag(_J.estimated),
             "incomplete": _flag(self._is_incomplete),
+            "interactive": _flag(_J.interactive),
+            "wait_s": _WAIT_S,
+            "fair_gpu_s": self._fair_gpu_s,
+            "busy_pct": _BUSY_PCT,
+            "memory_pct": _MEMORY_PCT,
+            **{name: case((_WATCHED, _J[name])) for name in ("held_idle_gpu_s", "held_idle_energy_j")},
             "shared_with": func.coalesce(case((_J.last_shared_s.is_not(None), self._company())), ""),
         }
 
@@ -117,7 +141,7 @@ class Figures:
             "over_budget_jobs": func.count(case((self._is_over, 1))),
             "incomplete_jobs": func.count(case((self._is_incomplete, 1))),
             "runtime_s": _sum(self._runtime_s),
-            "gpu_s": _sum(self._runtime_s * _J.gpus),
+            "gpu_s": _sum(self._gpu_s),
             "shared_runtime_s": _sum(case((_SHARED, self._uncapped_s))),
             "shared_solo_s": _sum(case((_SHARED, self._solo_s))),
             **{name: _sum(case((metered, _J[name]))) for name in _PARTS},
@@ -126,6 +150,16 @@ class Figures:
             "locked_jobs": func.count(case((_J.locked_s > 0, 1))),
             "capped_jobs": func.count(case((_J.capped_s > 0, 1))),
             **{name: _sum(_J[name]) for name in ("rerun_lost_s", "clock_lost_s", "clock_saved_j", "cap_lost_s")},
+            "restarts": cast(func.coalesce(func.sum(_J.restarts), 0), BigInteger),
+            "wait_s": _sum(_WAIT_S),
+            "fair_gpu_s": _sum(self._fair_gpu_s),
+            "watched_gpu_s": _sum(case((_BUSY_PCT.is_not(None), self._gpu_s))),
+            "busy_gpu_s": _sum(_BUSY_PCT * self._gpu_s) / 100,
+            "sized_gpu_s": _sum(case((_MEMORY_PCT.is_not(None), self._gpu_s))),
+            "filled_gpu_s": _sum(_MEMORY_PCT * self._gpu_s) / 100,
+            "idle_jobs": func.count(case((self._is_idle, 1))),
+            "interactive_idle_gpu_s": _sum(case((_J.interactive, _J.held_idle_gpu_s))),
+            **{name: _sum(_J[name]) for name in ("held_idle_gpu_s", "held_idle_energy_j", "measured_base_j")},
         }
         return [sums[name] for name in Sums.__struct_fields__]
 

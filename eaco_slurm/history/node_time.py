@@ -1,7 +1,7 @@
 """What the nodes did, hour by hour."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from sqlalchemy import and_, case, func, select
 
@@ -45,10 +45,16 @@ def late_hours(database: Database, since_s: float) -> list[NodeHour]:
 
 
 def spans(
-    database: Database, since_s: float, until_s: float, in_slurm: Mapping[str, int] | None, asleep: Container[str]
+    database: Database,
+    since_s: float,
+    until_s: float,
+    in_slurm: Mapping[str, int] | None,
+    asleep: Container[str],
+    base_w: Callable[[str], float],
 ) -> list[NodeSpan]:
     """`in_slurm` has each node's number of GPUs, or is None while Slurm cannot be read."""
-    busy_s = func.sum(case((and_(_H.hour_s >= since_s, _H.hour_s < until_s), _H.busy_s), else_=0.0))
+    is_asked = and_(_H.hour_s >= since_s, _H.hour_s < until_s)
+    sums = (func.sum(case((is_asked, time_s), else_=0.0)) for time_s in (_H.busy_s, _H.awake_s - _H.measured_s))
     gpus = select(
         GpuRow.table.c.node,
         func.max(GpuRow.table.c.time_s),
@@ -56,14 +62,13 @@ def spans(
         func.count(GpuRow.table.c.counter_j),
     )
     with database.session() as session:
-        booked = session.execute(select(_H.node, func.min(_H.hour_s), busy_s).group_by(_H.node)).all()
+        booked = session.execute(select(_H.node, func.min(_H.hour_s), *sums).group_by(_H.node)).all()
         heard = {node: rest for node, *rest in session.execute(gpus.group_by(GpuRow.table.c.node))}
     found = []
-    for node, first_s, node_busy_s in booked:
+    for node, first_s, busy_s, unmeasured_s in booked:
         if node in heard:
             last_s, slots, counters = heard[node]
             awake = node not in asleep if in_slurm is None or node in in_slurm else None
-            found.append(
-                NodeSpan(first_s, last_s, (in_slurm or {}).get(node, int(slots)), node_busy_s, counters > 0, awake)
-            )
+            size = (in_slurm or {}).get(node, int(slots))
+            found.append(NodeSpan(first_s, last_s, size, busy_s, counters > 0, awake, base_w(node), unmeasured_s))
     return found

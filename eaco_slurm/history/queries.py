@@ -9,7 +9,17 @@ from sqlalchemy import ColumnElement, and_, func, or_, select, true
 
 from eaco_slurm.core.predict.records import Outcome, Run
 from eaco_slurm.history.database import Database
-from eaco_slurm.history.tables import CapRow, CompanyRow, DecisionRow, GpuRow, JobRow, LessonRow, NodeHourRow, SwitchRow
+from eaco_slurm.history.tables import (
+    CapRow,
+    CompanyRow,
+    DecisionRow,
+    GpuRow,
+    JobRow,
+    LessonRow,
+    MeterRow,
+    NodeHourRow,
+    SwitchRow,
+)
 
 MAX_LESSONS = 200_000  # the latest, which the policy learns at start
 _LESSONS: dict[str, type[Run | Outcome]] = {"run": Run, "outcome": Outcome}
@@ -35,6 +45,7 @@ class Selection:
     until_s: float | None = None  # jobs that started before this
     account: str | None = None
     over_budget: bool = False
+    idle: bool = False
 
     def of_jobs(self, kind: type[JobRow | DecisionRow]) -> ColumnElement[bool]:
         table = kind.table.c
@@ -100,6 +111,11 @@ def known_lessons(database: Database, keys: Sequence[str]) -> set[str]:
 
 def switch(database: Database, name: str) -> bool:
     return any(row.is_on for row in database.read(SwitchRow) if row.name == name)
+
+
+def meters(database: Database, since_s: float | None) -> tuple[str, ...]:
+    """The sources of the nodes' power that have given readings since then."""
+    return tuple(row.source for row in database.read(MeterRow, order="source") if row.time_s >= (since_s or 0))
 
 
 def last_cap(database: Database) -> CapRow | None:

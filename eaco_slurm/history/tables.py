@@ -86,6 +86,18 @@ class JobRow(Row):
     capped_s: float = 0.0
     cap_lost_s: float = 0.0
     why_no_lock: str | None = None  # why its clock was left alone
+    qos: str = ""
+    interactive: bool = False  # from salloc or srun
+    eligible_s: float | None = None  # when its dependencies and its --begin first let it start
+    requeued_s: float = 0.0  # between its tries
+    others_gpu_s: float = 0.0  # the part of its GPUs' time that falls to the jobs that shared them
+    gpu_memory_mib: float | None = None  # the size of one of its GPUs
+    watched_gpu_s: float = 0.0  # the GPU time for which its utilisation is known
+    busy_gpu_s: float = 0.0  # of that, its work
+    held_idle_gpu_s: float = 0.0  # of that, the time in which a GPU did no work at all
+    held_idle_energy_j: float = 0.0  # the part of its three energies that fell on that
+    measured_base_j: float = 0.0  # the part of `base_energy_j` that a meter gave
+    base_from: str | None = None  # the last such meter
 
 
 @_table("company", key=["key", "other_key"])
@@ -144,6 +156,17 @@ class NodeHourRow(Row):
     idle_energy_j: float = 0.0  # the part of that which no job's work drew
     awake_s: float = 0.0
     busy_s: float = 0.0
+    measured_s: float = 0.0  # for which a meter gave the node's power
+    measured_base_j: float = 0.0  # what it drew beside its GPUs in that time
+
+
+@_table("meters", key=["source"])
+@dataclass(kw_only=True, slots=True)
+class MeterRow(Row):
+    """A source of the nodes' power, and when it last gave a reading that was used."""
+
+    source: str
+    time_s: float
 
 
 @_table("switches", key=["name"])

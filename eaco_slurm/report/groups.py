@@ -11,7 +11,19 @@ from eaco_slurm.api.reports import JOULES_PER_KWH, Site, Sums
 from eaco_slurm.report import spreadsheet, totals, wording
 from eaco_slurm.report.nodes import STATES, Nodes
 from eaco_slurm.report.source import Source
-from eaco_slurm.report.text import duration, number, table
+from eaco_slurm.report.text import UNKNOWN, duration, number, table
+
+USE_FIGURES = (
+    "BUSY",
+    "MEMORY",
+    "MEAN WAIT",
+    "RESTARTS",
+    "RERUNS",
+    "IDLE JOBS",
+    "IDLE GPU h",
+    "OF IT INTERACTIVE",
+    "IDLE kWh",
+)
 
 
 class Groups:
@@ -50,7 +62,9 @@ class Groups:
     def as_table(self) -> Iterator[bytes]:
         lines = [wording.NO_JOBS]
         if self._total.jobs:
-            lines = [self._table(), "", *wording.sums(self._total, self._site)]
+            use = [use_row(name, sums, self._site) for name, sums in (*self._sums.items(), ("total", self._total))]
+            lines = [self._table(), "", table(use_header(self._by), use, right=USE_FIGURES), ""]
+            lines += [*wording.sums(self._total, self._site), *wording.USE, *wording.idle(self._total, self._site)]
             if self._by in totals.PERIODS:
                 lines.append(wording.PERIODS)
         if self._saving:
@@ -80,7 +94,7 @@ class Groups:
 
 
 def table_header(by: str, site: Site) -> Sequence[str]:
-    figures = ("JOBS", "SHARED", "SLOWDOWN", "OVER BUDGET", "GPU h", "MEASURED kWh", "ESTIMATED kWh")
+    figures = ("JOBS", "SHARED", "SLOWDOWN", "OVER BUDGET", "GPU h", "FAIR GPU h", "MEASURED kWh", "ESTIMATED kWh")
     clocks = ["CLOCKS SAVED kWh"] if site.clocks else []
     cap = ["CAPPED", "LOST TO CAP"] if site.capped else []
     return by.upper(), *figures, *(rate.title for rate in wording.rates(site)), *clocks, *cap
@@ -94,9 +108,30 @@ def table_row(name: str, sums: Sums, site: Site) -> Sequence[str]:
         f"{sums.shared_jobs:,}",
         number(figures["slowdown"], "{:.2f}"),
         f"{sums.over_budget_jobs:,}",
-        f"{sums.gpu_s / 3600:,.1f}",
+        f"{sums.gpu_s / 3600:,.2f}",
+        f"{sums.fair_gpu_s / 3600:,.2f}",
         *(f"{figures[part] / JOULES_PER_KWH:,.3f}" for part in ("measured_energy_j", "estimated_energy_j")),
         *(f"{figures[rate.field]:,.2f}" for rate in wording.rates(site)),
         *([f"{sums.clock_saved_j / JOULES_PER_KWH:,.3f}"] if site.clocks else []),
         *([f"{sums.capped_jobs:,}", duration(sums.cap_lost_s)] if site.capped else []),
+    )
+
+
+def use_header(by: str) -> Sequence[str]:
+    return by.upper(), *USE_FIGURES
+
+
+def use_row(name: str, sums: Sums, site: Site) -> Sequence[str]:
+    figures = totals.figures(sums, site)
+    return (
+        name or "(none)",
+        number(figures["busy_pct"], "{:.0f}%"),
+        number(figures["memory_pct"], "{:.0f}%"),
+        duration(sums.wait_s / sums.jobs) if sums.jobs else UNKNOWN,
+        f"{sums.restarts:,}",
+        f"{sums.rerun_jobs:,}",
+        f"{sums.idle_jobs:,}",
+        f"{sums.held_idle_gpu_s / 3600:,.2f}",
+        f"{sums.interactive_idle_gpu_s / 3600:,.2f}",
+        f"{sums.held_idle_energy_j / JOULES_PER_KWH:,.3f}",
     )

@@ -8,7 +8,7 @@ import msgspec
 from eaco_slurm.api.reports import Job, Page, Site, Sums, as_object, jobs_of
 from eaco_slurm.report import spreadsheet, totals, wording
 from eaco_slurm.report.source import Source
-from eaco_slurm.report.text import UNKNOWN, Columns, duration, shortened
+from eaco_slurm.report.text import UNKNOWN, Columns, counted, duration, shortened
 
 BATCH_JOBS = 250  # so few stay in the processor's cache while they are turned into text
 _FIELDS = Job.__struct_fields__
@@ -58,15 +58,27 @@ def as_table(source: Source) -> Iterator[bytes]:
             rows.append(_total_row(total, site))
         yield (columns.lines(rows) + "\n").encode()
         rows = []
-    notes = table_notes(marks, site)
-    notes += wording.levers(total, site)
+    notes = [*table_notes(marks), wording.base_power(total, site), *wording.USE]
+    notes += wording.idle(total, site) + wording.levers(total, site)
     if total.over_budget_jobs:
         notes.append(f"! {wording.budgets(total, site)}")
     yield "\n".join(["", *notes, *wording.prices(site), ""]).encode()
 
 
 def table_header(site: Site) -> Sequence[str]:
-    figures = "GPUS", "RUNTIME", "SLOWDOWN", "BUDGET", "GPU Wh", "NODE Wh"
+    figures = (
+        "GPUS",
+        "WAIT",
+        "RUNTIME",
+        "SLOWDOWN",
+        "BUDGET",
+        "BUSY",
+        "MEMORY",
+        "FAIR GPU h",
+        "IDLE GPU h",
+        "GPU Wh",
+        "NODE Wh",
+    )
     prices = [rate.title for rate in wording.rates(site)]
     clocks = ["CLOCK", "SAVED Wh"] if site.clocks else []
     cap = ["LOST TO CAP"] if site.capped else []
@@ -82,10 +94,10 @@ def marks_of(jobs: Sequence[Job]) -> set[str]:
     return set(map(_mark, jobs))
 
 
-def table_notes(marks: set[str], site: Site) -> list[str]:
+def table_notes(marks: set[str]) -> list[str]:
     notes = [
         "GPU Wh is measured: the job's share of the energy counters of its nodes' GPUs, the idle ones too.",
-        f"NODE Wh adds an estimate: its share of {site.node_base_w:g} W for the rest of each node.",
+        "NODE Wh adds its share of the rest of each node.",
     ]
     if "~" in marks:
         notes.append("~ partly estimated: a GPU had no counter, or an agent was away.")
@@ -124,12 +136,12 @@ def _mark(job: Job) -> str:
 def _row(job: Job, factors: Sequence[float], site: Site) -> Sequence[str]:
     was_slowed = job.shared_s or job.locked_s or job.rerun_code or job.over_budget
     slowdown = f"{job.slowdown:.2f}" if job.slowdown and was_slowed else UNKNOWN
-    state = f"{job.state} (rerun)" if job.rerun_code else job.state
     budget = UNKNOWN
     if job.budget_s is not None:
         budget = "!" + duration(job.budget_s) if job.over_budget else duration(job.budget_s)
-    row = [job.job, job.user, shortened(job.tag or job.name), state, str(job.gpus), duration(job.runtime_s)]
-    row += slowdown, budget
+    row = [job.job, job.user, shortened(job.tag or job.name), _state(job), str(job.gpus)]
+    row += duration(job.wait_s), duration(job.runtime_s), slowdown, budget
+    row += _use(job.busy_pct, job.memory_pct, job.fair_gpu_s, job.held_idle_gpu_s)
     if job.node_energy_j is None or job.base_energy_j is None:
         row += [UNKNOWN] * (2 + len(factors))
     else:
@@ -145,12 +157,46 @@ def _row(job: Job, factors: Sequence[float], site: Site) -> Sequence[str]:
     return tuple(row)  # which the garbage collector soon stops visiting
 
 
+def _state(job: Job) -> str:
+    if job.rerun_code:
+        return f"{job.state} (rerun)"
+    if job.restarts:
+        return f"{job.state} ({counted(job.restarts, 'restart')})"
+    return f"{job.state} (interactive)" if job.interactive else job.state
+
+
+def _use(busy_pct: float | None, memory_pct: float | None, fair_s: float, idle_s: float | None) -> Sequence[str]:
+    return (
+        UNKNOWN if busy_pct is None else f"{round(busy_pct)}%",
+        UNKNOWN if memory_pct is None else f"{round(memory_pct)}%",
+        f"{fair_s / 3600:.2f}",
+        UNKNOWN if idle_s is None else f"{idle_s / 3600:.2f}",
+    )
+
+
 def _total_row(total: Sums, site: Site) -> Sequence[str]:
     factors = [rate.per_j for rate in wording.rates(site)]
-    energy = _energy(totals.figures(total, site)["node_energy_j"], total.base_energy_j, factors)
+    figures = totals.figures(total, site)
+    use = _use(figures["busy_pct"], figures["memory_pct"], total.fair_gpu_s, total.held_idle_gpu_s)
+    energy = _energy(figures["node_energy_j"], total.base_energy_j, factors)
     clocks = ["", f"{total.clock_saved_j / 3600:.2f}"] if site.clocks else []
     cap = [duration(total.cap_lost_s)] if site.capped else []
-    return "total", "", "", "", "", duration(total.runtime_s), "", "", *energy, *clocks, *cap, ""
+    return (
+        "total",
+        "",
+        "",
+        "",
+        "",
+        duration(total.wait_s),
+        duration(total.runtime_s),
+        "",
+        "",
+        *use,
+        *energy,
+        *clocks,
+        *cap,
+        "",
+    )
 
 
 def _energy(node_j: float, base_j: float, factors: Sequence[float], mark: str = "") -> list[str]:

@@ -1,6 +1,7 @@
 """What the nodes did, and the energy that sharing saved. docs/reports.md gives the method."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -68,8 +69,10 @@ class Nodes:
         baseline_s = time.solo_gpu_s * sum(node.busy_s for node in time.nodes) / busy_gpu_s if busy_gpu_s else 0.0
         freed_s = max(baseline_s - total["busy_s"], 0.0)
         credited_s = max(freed_s - total["idle_s"] - total["silent_s"], 0.0)
-        static_w = site.node_base_w + total["idle_energy_j"] / total["awake_s"]
+        # A meter's reading also has the jobs' work on the CPUs in it, which sharing does not save.
+        static_w = self._mean_base_w([node.busy_s for node in time.nodes]) + total["idle_energy_j"] / total["awake_s"]
         saved_j = credited_s * static_w
+        unmeasured_s = max(total["awake_s"] - total["measured_s"], 0.0)
         return Saving(
             since_s=time.since_s,
             until_s=time.until_s,
@@ -77,8 +80,8 @@ class Nodes:
             idle_s=total["idle_s"],
             asleep_s=total["asleep_s"],
             silent_s=total["silent_s"],
-            measured_energy_j=total["gpu_energy_j"],
-            estimated_energy_j=site.node_base_w * total["awake_s"],
+            measured_energy_j=total["gpu_energy_j"] + total["measured_base_j"],
+            estimated_energy_j=self._mean_base_w([node.unmeasured_s for node in time.nodes]) * unmeasured_s,
             baseline_s=baseline_s,
             freed_s=freed_s,
             credited_s=credited_s,
@@ -87,6 +90,12 @@ class Nodes:
             saved_cost=site.cost(saved_j),
             saved_co2_kg=site.co2_kg(saved_j),
         )
+
+    def _mean_base_w(self, weights: Sequence[float]) -> float:
+        """Of the nodes' figures in the settings."""
+        if (sum_of := sum(weights)) <= 0:
+            return self._site.node_base_w
+        return sum(node.base_w * weight for node, weight in zip(self._time.nodes, weights, strict=True)) / sum_of
 
     def _booked_hours(self) -> pd.DataFrame:
         booked = pd.DataFrame(map(structs.astuple, self._time.hours), columns=["hour_s", *_AMOUNTS])

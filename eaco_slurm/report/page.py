@@ -43,7 +43,7 @@ def as_html(source: Source, by: str) -> Iterator[bytes]:
         sections=sections,
         figures=figures,
         tables=tables,
-        notes=wording.sums(total, site) if total.jobs else [wording.NO_JOBS],
+        notes=[*wording.sums(total, site), *wording.USE] if total.jobs else [wording.NO_JOBS],
     )
     yield document.as_html().encode()
 
@@ -61,6 +61,7 @@ def _scope(source: Source) -> str:
         source.user and f"user {source.user}",
         source.account and f"account {source.account}",
         source.over_budget and "jobs over budget",
+        source.idle and "jobs that were mostly idle",
         source.since_s and f"since {moment(source.since_s)}",
         source.until_s and f"until {moment(source.until_s)}",
         f"made {moment(time.time(), '%Y-%m-%d %H:%M %Z')}",
@@ -84,13 +85,16 @@ def _without_gaps(periods: Mapping[str, Sums], since_s: float, until_s: float, p
 def _tiles(total: Sums, saving: Saving | None, site: Site) -> Iterator[Tile]:
     figures = totals.figures(total, site)
     yield Tile(f"{total.jobs:,}", f"jobs, {total.shared_jobs:,} shared")
-    yield Tile(energy(total.measured_energy_j), "measured on GPUs", "measured")
+    yield Tile(energy(figures["measured_energy_j"]), "measured", "measured")
     yield Tile(energy(figures["estimated_energy_j"]), "estimated on top", "estimated")
     for rate in wording.rates(site):
         if rate.field == "cost":
             yield Tile(f"{amount(figures['cost'])} {rate.unit}", "cost")
         else:
             yield Tile(f"{amount(figures['co2_kg'])} kg", "of CO₂")
+    yield Tile(number(figures["busy_pct"], "{:.0f}%"), "busy, of held GPUs")
+    if total.held_idle_gpu_s:
+        yield Tile(f"{amount(total.held_idle_gpu_s / 3600)} GPU h", "held and left idle", "idle")
     yield Tile(number(figures["slowdown"], "{:.2f}"), "slowdown, if shared")
     yield Tile(f"{total.over_budget_jobs:,}", "over budget", "over" if total.over_budget_jobs else "")
     if saving and saving.saved_energy_j:
@@ -129,21 +133,31 @@ def _slowdowns(slowdowns: Slowdowns, total: Sums, site: Site) -> Iterator[Figure
 def _tables(source: Source, total: Sums, period: str, periods: Mapping[str, Sums]) -> Iterator[Table]:
     if total.over_budget_jobs:
         yield _job_table("Jobs over budget", replace(source, over_budget=True), total.over_budget_jobs)
+    site = source.site
     groupings = {by: totals.by_name(source, by) for by in totals.NAMES}
+    most_idle_first = dict(sorted(groupings["user"].items(), key=lambda one: -one[1].held_idle_gpu_s))
+    rows = [groups.use_row(name, sums, site) for name, sums in _listed(most_idle_first)]
+    yield Table("Use of GPUs, by user", groups.use_header("user"), rows, notes=wording.idle(total, site))
     groupings[period] = dict(reversed(list(periods.items())))  # the latest first
     for by, sums in groupings.items():
-        rows = [groups.table_row(name, sums[name], source.site) for name in list(sums)[:MAX_ROWS]]
-        if rest := list(sums.values())[MAX_ROWS:]:
-            rows.append(groups.table_row(f"{len(rest):,} more", totals.added(rest), source.site))
-        yield Table(f"By {by}", groups.table_header(by, source.site), rows)
+        rows = [groups.table_row(name, own, site) for name, own in _listed(sums)]
+        yield Table(f"By {by}", groups.table_header(by, site), rows)
     if total.jobs <= MAX_ROWS and not source.over_budget:
         yield _job_table("Jobs", source, total.jobs)
+
+
+def _listed(sums: Mapping[str, Sums]) -> list[tuple[str, Sums]]:
+    """The first groups, and the others as one."""
+    listed = list(sums.items())[:MAX_ROWS]
+    if rest := list(sums.values())[MAX_ROWS:]:
+        listed.append((f"{len(rest):,} more", totals.added(rest)))
+    return listed
 
 
 def _job_table(title: str, source: Source, count: int) -> Table:
     header = jobs.table_header(source.site)
     listed = jobs_of(next(source.pages()))[:MAX_ROWS]
-    notes = jobs.table_notes(jobs.marks_of(listed), source.site)
+    notes = jobs.table_notes(jobs.marks_of(listed))
     if count > MAX_ROWS:
         notes.append(f"The first {MAX_ROWS} of {counted(count, 'job')}; the report by job lists all.")
     rows = jobs.table_rows(listed, source.site)

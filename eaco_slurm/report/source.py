@@ -27,6 +27,7 @@ class Source:
     since_s: float | None = None
     until_s: float | None = None
     over_budget: bool = False
+    idle: bool = False
 
     @cached_property
     def site(self) -> Site:
@@ -54,12 +55,12 @@ class Source:
 
     def node_time(self) -> NodeTime | None:
         """None for a choice of jobs, since a node's sleep is no one job's doing."""
-        is_choice = self.jobs or self.user is not None or self.account is not None or self.over_budget
+        is_choice = self.jobs or self.user is not None or self.account is not None or self.over_budget or self.idle
         return None if is_choice else self._get("nodes", NodeTime)
 
     def _get(self, route: str, kind: type[T], **more: object) -> T:
         chosen = {"user": self.user, "account": self.account, "since_s": self.since_s, "until_s": self.until_s}
-        named = {**chosen, "over_budget": 1 if self.over_budget else None, **more}
+        named = {**chosen, "over_budget": 1 if self.over_budget else None, "idle": 1 if self.idle else None, **more}
         query = [(name, value) for name, value in named.items() if value is not None]
         query += [("job", job) for job in self.jobs]
         target = f"/v1/{route}?{urlencode(query, errors='replace')}".removesuffix("?")

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from eaco_slurm.api.reports import Job, Site, Sums
+from eaco_slurm.api.reports import MOSTLY_IDLE, Job, Site, Sums
 from eaco_slurm.report.source import Source
 
 NAMES = ("user", "account")
@@ -21,6 +21,9 @@ def added(parts: Iterable[Sums]) -> Sums:
 def of_jobs(jobs: Sequence[Job]) -> Sums:
     """As the daemon sums a group, which for jobs that are at hand already is slower."""
     shared = [job for job in jobs if job.shared_s > 0]
+    busy = [(job.runtime_s * job.gpus, job.busy_pct) for job in jobs if job.busy_pct is not None]
+    filled = [(job.runtime_s * job.gpus, job.memory_pct) for job in jobs if job.memory_pct is not None]
+    idle = [(job, job.held_idle_gpu_s) for job in jobs if job.held_idle_gpu_s]
     return Sums(
         jobs=len(jobs),
         shared_jobs=len(shared),
@@ -43,18 +46,34 @@ def of_jobs(jobs: Sequence[Job]) -> Sums:
         clock_saved_j=sum([job.clock_saved_j for job in jobs]),
         capped_jobs=sum([job.capped_s > 0 for job in jobs]),
         cap_lost_s=sum([job.cap_lost_s for job in jobs]),
+        restarts=sum([job.restarts for job in jobs]),
+        wait_s=sum([job.wait_s for job in jobs]),
+        fair_gpu_s=sum([job.fair_gpu_s for job in jobs]),
+        watched_gpu_s=sum([gpu_s for gpu_s, _ in busy]),
+        busy_gpu_s=sum([gpu_s * pct for gpu_s, pct in busy]) / 100,
+        sized_gpu_s=sum([gpu_s for gpu_s, _ in filled]),
+        filled_gpu_s=sum([gpu_s * pct for gpu_s, pct in filled]) / 100,
+        idle_jobs=sum([idle_s > MOSTLY_IDLE * job.runtime_s * job.gpus for job, idle_s in idle]),
+        held_idle_gpu_s=sum([idle_s for _, idle_s in idle]),
+        held_idle_energy_j=sum([job.held_idle_energy_j or 0 for job, _ in idle]),
+        interactive_idle_gpu_s=sum([idle_s for job, idle_s in idle if job.interactive]),
+        measured_base_j=sum([job.measured_base_j for job in jobs]),
     )
 
 
 def figures(sums: Sums, site: Site) -> dict[str, Any]:
     values = structs.asdict(sums)
-    runtime_s = values.pop("shared_runtime_s")
-    solo_s = values.pop("shared_solo_s")
+    for part in ("shared_runtime_s", "shared_solo_s", "watched_gpu_s", "busy_gpu_s", "sized_gpu_s", "filled_gpu_s"):
+        del values[part]
+    measured_j = sums.measured_energy_j + sums.measured_base_j
     energy_j = sums.gpu_energy_j + sums.idle_energy_j + sums.base_energy_j
     return values | {
-        "estimated_energy_j": max(energy_j - sums.measured_energy_j, 0.0),
+        "measured_energy_j": measured_j,
+        "estimated_energy_j": max(energy_j - measured_j, 0.0),
         "node_energy_j": energy_j,
-        "slowdown": runtime_s / solo_s if solo_s else None,
+        "slowdown": sums.shared_runtime_s / sums.shared_solo_s if sums.shared_solo_s else None,
+        "busy_pct": 100 * sums.busy_gpu_s / sums.watched_gpu_s if sums.watched_gpu_s else None,
+        "memory_pct": 100 * sums.filled_gpu_s / sums.sized_gpu_s if sums.sized_gpu_s else None,
         "cost": site.cost(energy_j),
         "co2_kg": site.co2_kg(energy_j),
     }

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from eaco_slurm.api.reports import Site, Sums
+from eaco_slurm.api.reports import METERS, Site, Sums
 from eaco_slurm.report.text import amount, counted, duration, energy, moment, printable
 
 if TYPE_CHECKING:
@@ -10,6 +10,12 @@ if TYPE_CHECKING:
 
 NO_JOBS = "The history holds no such job."
 PERIODS = "A job counts in the period in which it ended, or in the present one while it runs."
+
+_ASSESS = "eaco assess estimates what sharing and lower clocks would save."
+USE = (
+    "BUSY is the mean utilisation of the GPUs that a job holds, and MEMORY its peak as a share of one GPU's.",
+    "FAIR GPU h split a shared GPU's time evenly among its jobs. IDLE is the time in which a held GPU did no work.",
+)
 
 
 class Rate(NamedTuple):
@@ -42,11 +48,38 @@ def budgets(total: Sums, site: Site) -> str:
     return f"{counted(total.over_budget_jobs, 'job')} over budget (max_slowdown x solo time + {site.grace_s:g} s)."
 
 
+def base_power(total: Sums, site: Site) -> str:
+    """Where the energy of the rest of the nodes comes from."""
+    constant = "the watts that the settings give it" if site.own_base_w else f"a constant {site.node_base_w:g} W"
+    if not total.measured_base_j:
+        return f"The rest of each node is estimated, at {constant}."
+    measured = f"The rest of each node is measured, by {' and '.join(METERS[source] for source in site.meters)}"
+    share = total.measured_base_j / total.base_energy_j
+    if round(share, 2) == 1:
+        return f"{measured}."
+    return f"{measured}, for {share:.0%} of its energy. Otherwise it is estimated, at {constant}."
+
+
+def idle(total: Sums, site: Site) -> list[str]:
+    if not total.held_idle_gpu_s:
+        return []
+    hours = f"{amount(total.held_idle_gpu_s / 3600)} GPU-hours"
+    if total.interactive_idle_gpu_s:
+        hours += f" ({amount(total.interactive_idle_gpu_s / 3600)} in interactive jobs)"
+    cost = f"{energy(total.held_idle_energy_j)}{_priced(total.held_idle_energy_j, site)}"
+    lines = [f"Jobs held GPUs and left them idle for {hours}, which took {cost}."]
+    if total.idle_jobs:
+        lines.append(
+            f"For {counted(total.idle_jobs, 'job')} that was most of the time; eaco report --idle lists such jobs."
+        )
+    return lines
+
+
 def sums(total: Sums, site: Site) -> list[str]:
     lines = [
-        "Measured: the jobs' shares of the energy counters of their nodes' GPUs, the idle ones too.",
-        f"Estimated: their shares of {site.node_base_w:g} W for the rest of each node, and the GPUs of jobs"
-        " for which a counter or an agent was missing.",
+        "The GPUs' energy is measured: the jobs' shares of the counters of their nodes' GPUs, the idle ones too.",
+        "It counts as estimated for a job for which a counter or an agent was missing.",
+        base_power(total, site),
     ]
     if total.incomplete_jobs:
         jobs = counted(total.incomplete_jobs, "job")
@@ -80,7 +113,7 @@ def _priced(energy_j: float, site: Site) -> str:
 def nodes(of: "Saving") -> str:
     states = {"busy": of.busy_s, "idle": of.idle_s, "asleep or off": of.asleep_s, "silent": of.silent_s}
     hours = ", ".join(f"{amount(time_s / 3600)} {state}" for state, time_s in states.items())
-    drawn = f"{energy(of.measured_energy_j)} measured on the GPUs and {energy(of.estimated_energy_j)} estimated"
+    drawn = f"{energy(of.measured_energy_j)} measured and {energy(of.estimated_energy_j)} estimated"
     return f"Whole cluster, {moment(of.since_s)} to {moment(of.until_s)}. Node-hours: {hours}. Energy: {drawn}."
 
 
@@ -91,10 +124,10 @@ def saving(of: "Saving", site: Site) -> list[str]:
 
 def _credit(of: "Saving", site: Site) -> str:
     if not of.freed_s:
-        return "Saving: none is claimed, since the jobs kept nodes busy for at least as long."
+        return f"Saving: none is claimed, since the jobs kept nodes busy for at least as long. {_ASSESS}"
     freed = f"Sharing freed {amount(of.freed_s / 3600)} node-hours"
     if not of.saved_energy_j:
-        return f"Saving: none is claimed. {freed}, but nodes were idle or silent for as long."
+        return f"Saving: none is claimed. {freed}, but nodes were idle or silent for as long. {_ASSESS}"
     priced = _priced(of.saved_energy_j, site)
     return (
         f"Estimated saving: {energy(of.saved_energy_j)} ({of.saved_share:.0%}){priced}. {freed}. Less all idle and"

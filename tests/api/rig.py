@@ -72,14 +72,14 @@ class Daemon:
     def json(self, *arguments, user=None):
         return json.loads(self.eaco(*arguments, "--json", user=user))
 
-    def show(self, jobs=(), asleep=(), silent=(), nodes=("node1", "node2"), controls=CONTROLS):
+    def show(self, jobs=(), asleep=(), silent=(), nodes=("node1", "node2"), controls=CONTROLS, util_pct=50):
         """Have the daemon's last look at Slurm hold these jobs, on nodes of two GPUs. Those that run are on node1."""
         now_s, node = time.time(), GpuNode("", 2, "v100", 4, frozenset(), True, True, 8, 1000, 1000, frozenset())
         named = {name: replace(node, name=name, awake=name not in asleep) for name in nodes}
         config = SimpleNamespace(truncates_logs=False, takes_markers=True)
         state = SlurmState(now_s, config, None, jobs, named, ())  # no route reads Slurm's limits
         held = {job.id: holder(job) for job in jobs if job.is_running}
-        figures = 32000, 1024, 50, 100, 5000
+        figures = 32000, 1024, util_pct, 100, 5000
         gpus = tuple(GpuSample(f"GPU-{slot}", slot, *figures, clock_mhz=1200, controls=controls) for slot in range(2))
         latest = {name: Sample(now_s, gpus) for name in nodes if name not in (*asleep, *silent)}
         self.cycle.view = View(state, held, latest, self.cycle.records.by_raw_id, self.settings.stale_s)

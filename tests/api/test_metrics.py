@@ -78,8 +78,22 @@ def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(busy, tm
         assert values("eaco_gpu_clocks") == {"free": 0, "locked": 4, "left_alone": 0}
         assert values("eaco_gpu_locked_clock_hertz", "gpu") == {"0": 1.2e9, "1": 1.2e9}
         assert values("eaco_power_cap_watts") == {None: 2000}
+        assert values("eaco_gpu_held_idle", "gpu") == {"0": 0}
         assert values("eaco_jobs_out_of_slack") == {None: 1}
         assert values("sum by (node) (eaco_gpu_power_watts)", "node") == {"node1": 200, ODD_NODE: 200}
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
+def test_the_sample_alerts_fire_and_use_only_metrics_that_are_served(busy):
+    subprocess.run(["promtool", "test", "rules", "alerts.yml"], cwd=Path(__file__).parent, check=True)
+    used = re.findall(r"eaco_\w+", (ROOT / "slurm-conf/prometheus-alerts.yml").read_text())
+    assert set(used) <= set(re.findall(r"(?m)^eaco_\w+", get(busy.settings.port, "/metrics")))
+
+
+def test_only_a_gpu_that_a_job_holds_counts_as_held_idle(daemon):
+    daemon.show([queued(4711)], util_pct=0)
+    series = re.findall(r"(?m)^eaco_gpu_held_idle.*", get(daemon.settings.port, "/metrics"))
+    assert series == ['eaco_gpu_held_idle{gpu="0",node="node1"} 1.0']
 
 
 def test_it_names_no_user_and_no_job(busy):

@@ -25,11 +25,12 @@ from tests.daemon.samples import NOW_S, running, slurm_state
 
 
 class Books:
-    def __init__(self, database):
+    def __init__(self, database, site=None):
+        site = site or Settings()
         recent, self.journal = queries.recent(database, 0), Journal(database)
         self.records, self.meter = (
-            JobRecords(Settings(), self.journal, recent, Lookups(LiveSlurm(), ThreadPoolExecutor(1))),
-            EnergyMeter(Settings(), self.journal, recent),
+            JobRecords(site, self.journal, recent, Lookups(LiveSlurm(), ThreadPoolExecutor(1))),
+            EnergyMeter(site, self.journal, recent),
         )
 
     def book(self, after_s, counter_j, uses=(), power_w=100):

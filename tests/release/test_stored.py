@@ -67,7 +67,7 @@ def migrate(path, revision):
     engine.dispose()
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003"])
 def test_every_row_of_every_table_survives_the_migrations(history, revision):
     migrate(history, revision)
     before = read_tables(history)
@@ -101,6 +101,17 @@ def test_the_report_has_every_field_with_the_same_value(daemon):
     # From 3.12 on, Python adds floats more exactly.
     assert report.pop("total") == pytest.approx(released.pop("total"))
     assert report == released
+
+
+def test_the_jobs_that_shared_get_fair_gpu_hours(daemon):
+    jobs = daemon.json("report")["jobs"]
+    shares = {bool(job["shared_s"]): [] for job in jobs}
+    for job in (job for job in jobs if job["runtime_s"] and not job["restarts"]):
+        shares[bool(job["shared_s"])].append(job["fair_gpu_s"] / (job["runtime_s"] * job["gpus"]))
+
+    assert set(shares[False]) == {1}
+    assert 0.49 < min(shares[True]) <= max(shares[True]) < 1
+    assert {job["held_idle_gpu_s"] for job in jobs} == {None}
 
 
 def test_a_running_jobs_ledger_loads_with_all_its_fields():

@@ -45,7 +45,7 @@ def test_the_charts_hold_the_jobs(daemon):
 def test_a_long_table_ends_with_the_sum_of_the_rest(daemon):
     daemon.write([job_row(str(job), user=f"user{job}") for job in range(MAX_ROWS + 3)])
     texts = Page(daemon.eaco("report", "--format", "html")).texts
-    assert texts[texts.index("3 more") + 1] == "3"
+    assert texts[texts.index("3 more", texts.index("By user")) + 1] == "3"
 
 
 @pytest.mark.parametrize("most", [0, 1e-9, 0.3, 1, 7, 99.9, 1e12])

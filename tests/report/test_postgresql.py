@@ -15,6 +15,7 @@ COMMANDS = [
     ("report", "--by", "day", *UNTIL),
     ("report", "--by", "user", "1"),
     ("report", "--format", "html", *UNTIL),
+    ("report", "--idle"),
     ("explain", "1_2"),
 ]
 
@@ -22,7 +23,9 @@ COMMANDS = [
 def outputs(folder, database=None):
     shared = {"shared_s": 600, "predicted_slowdown": 1.04, "gpus": 2}
     shared |= {"locked_mhz": 1320, "locked_s": 900, "clock_saved_j": 5e4, "capped_s": 500, "cap_lost_s": 64}
-    shared |= {"speed_from": "log", "rerun_code": "clash", "rerun_lost_s": 8}
+    shared |= {"speed_from": "log", "rerun_code": "clash", "rerun_lost_s": 8, "restarts": 1, "interactive": True}
+    shared |= {"watched_gpu_s": 7000, "busy_gpu_s": 900, "held_idle_gpu_s": 5000, "others_gpu_s": 300}
+    shared |= {"peak_memory_mib": 900, "gpu_memory_mib": 32000, "eligible_s": START_S - 5}
     host, guest = job_row("1_2", slowdown=1.06, **shared), job_row("12", START_S + 1, slowdown=1.3, **shared)
     late = job_row("3", START_S + 14 * 3600 - 61, 60, estimated=True, user="user2", nodes="node1,node2")
     node = (

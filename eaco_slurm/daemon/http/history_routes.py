@@ -42,7 +42,9 @@ class HistoryRoutes:
         settings, energy = self._cycle.settings, self._cycle.settings.energy
         rates = energy.price_per_kwh, energy.currency, energy.co2_g_per_kwh
         levers = settings.clocks.enabled, self._cycle.last_cap is not None
-        return _json(Site(settings.policy.grace_s, energy.node_base_w, *rates, *levers))
+        own_base_w = any(own.node_base_w is not None for own in (*energy.models.values(), *energy.nodes.values()))
+        meters = queries.meters(self._cycle.database, _time("since_s"))
+        return _json(Site(settings.policy.grace_s, energy.node_base_w, *rates, *levers, own_base_w, meters))
 
     def _scan(self, read: Callable[[Figures], object]) -> Response:
         selection = _selection()
@@ -59,10 +61,13 @@ class HistoryRoutes:
         with self._turn():
             window = node_time.window(database, _time("since_s"), _time("until_s"), now_s)
             hours, late = node_time.hours(database, *window), node_time.late_hours(database, window[0])
-            spans = node_time.spans(database, *window, in_slurm, asleep)
+            spans = node_time.spans(database, *window, in_slurm, asleep, self._base_w)
             solo_gpu_s = self._figures(Selection(), now_s).solo_gpu_s(*window)
             since_s = min(max(window[0], node_time.first_heard_s(database, now_s)), window[1])
         return _json(NodeTime(since_s, window[1], hours, late, spans, solo_gpu_s))
+
+    def _base_w(self, node: str) -> float:
+        return self._cycle.meter.base.constants(node).node_base_w
 
     def _decisions(self) -> list[dict[str, Any]]:
         selection = _selection()
@@ -103,7 +108,8 @@ def _selection() -> Selection:
     for job in jobs:
         if not re.fullmatch(r"[0-9]{1,10}(_[0-9]{1,10})?", job):
             abort(400, f"{job[:40]!a} is not a job's id, such as 4711 or 4712_3")
-    return Selection(user, jobs, _time("since_s"), _time("until_s"), account, "over_budget" in request.args)
+    over_budget, idle = "over_budget" in request.args, "idle" in request.args
+    return Selection(user, jobs, _time("since_s"), _time("until_s"), account, over_budget, idle)
 
 
 def _time(name: str) -> float | None:

@@ -15,6 +15,7 @@ from eaco_slurm.api.samples import Controls
 from eaco_slurm.core.model import Gpu, Phase
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.status import slack_s
+from eaco_slurm.daemon.ingest.usage import is_idle
 from eaco_slurm.daemon.view import View
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # which every Prometheus reads
@@ -64,6 +65,7 @@ class Metrics(Collector):
             yield GaugeMetricFamily("eaco_last_cycle_timestamp_seconds", "When Slurm was read.", view.state.now_s)
             yield from self._counts(view, gpus)
             yield from _readings(view, gpus)
+            yield _held_idle(view, gpus)
 
     def _counts(self, view: View, gpus: Sequence[Gpu]) -> Iterator[Metric]:
         busy = {gpu.node for gpu in gpus if view.residents.get(gpu)}
@@ -121,6 +123,15 @@ def _readings(view: View, gpus: Sequence[Gpu]) -> Iterator[Metric]:
         if reading.energy_j is not None:
             energy.add_metric(labels, reading.energy_j)
     yield energy
+
+
+def _held_idle(view: View, gpus: Sequence[Gpu]) -> Metric:
+    """Only a GPU that a job holds has a series."""
+    family = GaugeMetricFamily("eaco_gpu_held_idle", "1 while a job holds it and it is idle.", labels=["node", "gpu"])
+    for gpu in gpus:
+        if view.residents.get(gpu) and (reading := view.reading(gpu)):
+            family.add_metric([gpu.node, str(gpu.slot)], int(is_idle(reading)))
+    return family
 
 
 def _gauges(

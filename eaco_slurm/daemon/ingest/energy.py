@@ -4,11 +4,13 @@ The jobs' shares and idle add up to the counter. A job also bears a part of its 
 number of GPUs, for as long as it is there; what a node draws with no job on it is nobody's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from eaco_slurm.api.samples import GpuSample, Sample, Use
 from eaco_slurm.core.energy import split_energy
+from eaco_slurm.daemon.ingest.base_power import Base, BasePower
 from eaco_slurm.daemon.ingest.samples import MAX_GPU_W
+from eaco_slurm.daemon.ingest.usage import count_use, is_idle
 from eaco_slurm.history.journal import Journal
 from eaco_slurm.history.node_time import HOUR_S
 from eaco_slurm.history.queries import Recent
@@ -19,10 +21,16 @@ from eaco_slurm.settings import Settings
 class EnergyMeter:
     def __init__(self, settings: Settings, journal: Journal, recent: Recent) -> None:
         self.gpus = {row.uuid: row for row in recent.gpus}
-        self.impossible = 0  # counters that rose faster than a GPU can draw
-        self._energy, self._stale_s, self._journal = settings.energy, settings.daemon.stale_s, journal
+        self._wild_counters = 0  # that rose faster than a GPU can draw
+        self.base = BasePower(settings, journal)
+        self._stale_s, self._journal = settings.daemon.stale_s, journal
         self._uses: dict[str, tuple[Use, ...]] = {}  # in each GPU's last sample
         self._hours = {(row.hour_s, row.node): row for row in recent.node_hours}
+
+    @property
+    def impossible(self) -> int:
+        """The readings that it has dropped."""
+        return self._wild_counters + self.base.implausible
 
     def book(self, node: str, sample: Sample, jobs: Sequence[JobRow]) -> dict[int, float]:
         """Count a sample, given the node's recent jobs. Returns each job's mean watts per GPU above idle, by raw id."""
@@ -34,25 +42,37 @@ class EnergyMeter:
         spans = {job.raw_id: span for job in jobs if (span := _overlap(job, since_s, sample.time_s))}
         shares_w: dict[int, list[float]] = {}
         total_j = idle_j = 0.0
-        metered = estimated = False
+        metered, estimated = 0, False
+        elapsed_s, constants = sample.time_s - since_s, self.base.constants(node)
+        # One sample says nothing of a long gap before it.
+        is_continuous = elapsed_s <= self._stale_s
+        idle_shares = count_use(sample, spans, by_raw_id) if is_continuous else {}
         for gpu in sample.gpus:
             interval_s, energy_j, counted = self._advance(node, gpu, sample.time_s)
             if energy_j is None:
                 continue
             users = {job: util for job, util in self._users(gpu, spans, interval_s).items() if job in by_raw_id}
-            own_idle_j, shares_j = split_energy(energy_j, interval_s, self._energy.gpu_idle_w, users)
+            own_idle_j, shares_j = split_energy(energy_j, interval_s, constants.gpu_idle_w, users)
             for job, share_j in shares_j.items():
                 by_raw_id[job].gpu_energy_j += share_j
+                if idle_shares.get(job) and is_idle(gpu):
+                    by_raw_id[job].held_idle_energy_j += share_j
                 shares_w.setdefault(job, []).append(share_j / interval_s)
                 self._journal.add(by_raw_id[job])
-            total_j, idle_j, metered = total_j + energy_j, idle_j + own_idle_j, True
+            total_j, idle_j, metered = total_j + energy_j, idle_j + own_idle_j, metered + 1
             estimated |= not counted or interval_s > self._stale_s
-        if metered and since_s < sample.time_s:
+        if metered and elapsed_s > 0:
             hour = self._hour(node, sample.time_s)
             hour.gpu_energy_j += total_j
             hour.idle_energy_j += idle_j
-            hour.awake_s += sample.time_s - since_s
-            hour.busy_s += self._book_static(spans, by_raw_id, idle_j / (sample.time_s - since_s), estimated)
+            hour.awake_s += elapsed_s
+            base = Base(constants.node_base_w)
+            if is_continuous and metered == len(sample.gpus):
+                base = self.base.measured(node, sample, total_j / elapsed_s) or base
+            if base.source:
+                hour.measured_s += elapsed_s
+                hour.measured_base_j += base.power_w * elapsed_s
+            hour.busy_s += self._book_static(spans, by_raw_id, idle_j / elapsed_s, base, idle_shares, estimated)
         return {job: sum(watts) / len(watts) for job, watts in shares_w.items()}
 
     def forget_hours(self, before_s: float) -> None:
@@ -88,12 +108,18 @@ class EnergyMeter:
         if gpu.energy_j is not None and counter_j is not None and gpu.energy_j >= counter_j:  # a decrease is a reset
             if gpu.energy_j - counter_j <= MAX_GPU_W * max(interval_s, 1):
                 return interval_s, gpu.energy_j - counter_j, True
-            self.impossible += 1
+            self._wild_counters += 1
         can_integrate = gpu.power_w is not None and interval_s <= self._stale_s
         return interval_s, (gpu.power_w or 0) * interval_s if can_integrate else None, False
 
     def _book_static(
-        self, spans: dict[int, tuple[float, float]], jobs: dict[int, JobRow], idle_w: float, estimated: bool
+        self,
+        spans: dict[int, tuple[float, float]],
+        jobs: dict[int, JobRow],
+        idle_w: float,
+        base: Base,
+        idle_shares: Mapping[int, float],
+        estimated: bool,
     ) -> float:
         """Share out the node's idle and base power. Returns the time for which it had a job."""
         busy_s, reach_s = 0.0, 0.0
@@ -104,7 +130,11 @@ class EnergyMeter:
         for job, weight in weights.items():
             row, own_s = jobs[job], busy_s * weight / sum(weights.values())
             row.idle_energy_j += idle_w * own_s
-            row.base_energy_j += self._energy.node_base_w * own_s
+            row.base_energy_j += base.power_w * own_s
+            row.held_idle_energy_j += (idle_w + base.power_w) * own_s * idle_shares.get(job, 0.0)
+            if base.source:
+                row.measured_base_j += base.power_w * own_s
+                row.base_from = base.source
             row.metered_s += spans[job][1] - spans[job][0]
             row.estimated |= estimated
             self._journal.add(row)

@@ -30,7 +30,8 @@ class JobRecords:
         self.by_raw_id = {row.raw_id: row for row in recent.jobs}
         self._settings, self._journal = settings, journal
         self._company = {(row.key, row.other_key): row for row in recent.company}
-        self._company_s: float | None = None
+        # Jobs that are together now have been since they started, also while no daemon ran.
+        self._company_s = max((row.last_shared_s for row in recent.jobs if row.last_shared_s), default=None)
         self._lookups = lookups
         self._untunable: set[str] = set()
         self._reruns: list[tuple[QueuedJob, Rerun]] = []
@@ -98,7 +99,8 @@ class JobRecords:
         pairs: dict[tuple[str, str], tuple[JobRow, JobRow]] = {}
         for holders in residents:
             if len(holders) > 1:
-                rows = (row for one in holders if (row := self.rows.get(one.job.id)) and row.try_end_s is None)
+                rows = [row for one in holders if (row := self.rows.get(one.job.id)) and row.try_end_s is None]
+                _split_time(rows, since_s, now_s)
                 pairs |= {(a.key, b.key): (a, b) for a, b in permutations(rows, 2)}
         for keys, (row, other) in pairs.items():
             elapsed_s = max(now_s - max(since_s, row.try_start_s, other.try_start_s), 0)
@@ -142,6 +144,9 @@ class JobRecords:
             self._note_rerun(row, job, rerun)
         before = row.state, row.restarts, row.try_start_s
         if job.is_running or (job.has_ended and job.nodelist):
+            if job.restarts and job.start_s and job.start_s > row.try_start_s:
+                # A requeue sets the time of submission anew, which dates the end of a try that was not seen.
+                row.requeued_s += max(job.start_s - max(row.try_end_s or job.submit_s, row.try_start_s), 0)
             row.try_start_s, row.try_end_s = job.start_s or now_s, None
             row.nodes = ",".join(job.nodes)
             if not job.restarts:  # Slurm moves the start of a job whose node had to wake
@@ -159,6 +164,7 @@ class JobRecords:
         row.rerun_code = rerun.why.value
         if rerun.started_s:  # the lost try may have come and gone between two looks at Slurm
             row.rerun_lost_s = max(rerun.ended_s - rerun.started_s, 0)
+            row.requeued_s += max(row.start_s - rerun.ended_s, 0)
             row.start_s = min(row.start_s, rerun.started_s)
             row.submit_s = min(row.submit_s, job.note.queued_s or row.start_s, row.start_s)
         self._journal.add(row)
@@ -187,8 +193,19 @@ class JobRecords:
             self._company = {keys: row for keys, row in self._company.items() if keys[0] not in old}
 
 
+def _split_time(rows: Sequence[JobRow], since_s: float, now_s: float) -> None:
+    """Split one GPU's time evenly among the jobs that were on it, moment by moment."""
+    by_start = sorted(rows, key=lambda row: row.try_start_s)
+    moments_s = [*(min(max(row.try_start_s, since_s), now_s) for row in by_start), now_s]
+    for count in range(2, len(rows) + 1):
+        for row in by_start[:count]:
+            row.others_gpu_s += (moments_s[count] - moments_s[count - 1]) * (1 - 1 / count)
+
+
 def _new_row(job: QueuedJob, settings: Settings) -> JobRow:
     row = _row(job, job.gpus)
+    row.qos, row.interactive = job.qos, not job.batch
+    row.eligible_s = job.note.queued_s or job.eligible_s or None  # a lease has moved Slurm's own
     _mark(row, job, settings)
     return row
 

@@ -49,6 +49,7 @@ class Ledgers:
         A node's backlog may speak of jobs that came and went while the daemon was away. It waits a moment for
         accounting to name them, so that their energy is booked to them. Other nodes never wait.
         """
+        self._meter.base.slurm = state
         samples, self._held = self._held + samples, []
         daemon, now_s = self._settings.daemon, state.now_s
         unanswered = self._records.adopt({job for _, sample in samples for job in _jobs_in(sample)}, state)
