@@ -22,7 +22,7 @@ from eaco_slurm.core.place.fragmentation import Fragmentation
 from eaco_slurm.core.place.queue import QueuePass
 from eaco_slurm.core.place.quota import Announcer
 from eaco_slurm.core.place.search import Cluster
-from eaco_slurm.core.predict.forecast import foresee
+from eaco_slurm.core.predict.forecast import Terms, foresee
 from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.predict.profiles import Profiles
 from eaco_slurm.core.predict.records import Forecast, Outcome, Run
@@ -184,9 +184,12 @@ class Policy:
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
-    def forecast(self, signature: Signature, gpus: int | None, max_slowdown: float | None = None) -> Forecast:
-        history = self._profiles, self._runtimes, self._interference
-        return foresee(signature, gpus, max_slowdown or self.rules.max_slowdown, history)
+    def forecast(
+        self, signature: Signature, gpus: int | None, max_slowdown: float | None = None, restartable: bool = True
+    ) -> Forecast:
+        nodes, now_s = self._tracker.occupancy.nodes.values(), self._tracker.now_s
+        terms = Terms(max_slowdown or self.rules.max_slowdown, restartable, self.rules, nodes, now_s)
+        return foresee(signature, gpus, terms, (self._profiles, self._runtimes, self._interference))
 
     def ledger(self, job_id: str) -> Ledger | None:
         """The job's ledger, from its first start on."""
@@ -249,7 +252,7 @@ class Policy:
             yield from self._mover.actions(safe, snapshot, budgets)
 
     def _forecast_of(self, job: Job) -> Forecast:
-        return self.forecast(job.signature, job.gpus, job.max_slowdown)
+        return self.forecast(job.signature, job.gpus, job.max_slowdown, job.restartable)
 
     def _record(self, guest: TrackedJob, failed: bool) -> None:
         for outcome in outcome_of(guest, self._tracker.occupancy, failed, self._tracker.now_s):

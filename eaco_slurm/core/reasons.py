@@ -10,15 +10,18 @@ class Code(StrEnum):
     # It is placed
     JOINS = auto()
     NO_GAIN = auto()
+    NO_COMPANY = auto()
     BACKFILL = auto()
     # It is no guest, or a GPU takes none
     SHARING_OFF = auto()
     EXCLUSIVE = auto()
     NOT_RESTARTABLE = auto()
+    NO_CONSENT = auto()
     UNMEASURED = auto()
     RESTARTS_SPENT = auto()
     OTHER_GROUP = auto()
     NO_SHARDS = auto()
+    NODE_FULL = auto()
     UNSETTLED = auto()
     BUSY = auto()
     MEMORY = auto()
@@ -38,6 +41,7 @@ class Code(StrEnum):
     HELD = auto()
     RELEASED = auto()
     REFUSED = auto()
+    NO_ANSWER = auto()
     # It is guarded or moved
     TRIAL = auto()
     HOST_SLACK = auto()

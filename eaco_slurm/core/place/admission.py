@@ -23,7 +23,8 @@ TRIAL_MARGIN = 0.02
 WORTHWHILE = 4.0
 DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
 NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")
-NEEDS_CONSENT = Reason(Code.NOT_RESTARTABLE, "it may not be restarted, and this company might have to be undone")
+NEEDS_CONSENT = Reason(Code.NO_CONSENT, "this company might have to be undone, and the job has no consent to restarts")
+OTHER_GROUP = Reason(Code.OTHER_GROUP, "its jobs belong to another sharing group")
 UNKNOWN = Reason(Code.UNMEASURED, "the history does not know it, so it is measured alone")
 
 
@@ -109,11 +110,10 @@ def admit(
     guest, budget = applicant.tracked, applicant.budget
     members = guest, *hosts
     if any(host.job.sharing_group != guest.job.sharing_group for host in hosts):
-        return Reason(Code.OTHER_GROUP, "its jobs belong to another sharing group")
+        return OTHER_GROUP
     if (needed_mib := sum(member.room_mib for member in members)) > node.gpu_memory_mib:
-        return Reason(
-            Code.MEMORY, f"the peaks and their margin need {needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
-        )
+        share = f"{needed_mib:.0f} of its {node.gpu_memory_mib:.0f} MiB"
+        return Reason(Code.MEMORY, f"the jobs' peaks of memory and their margin need {share}")
     if not (all(map(_can_be_rerun, members)) or all(member.peak_is_sure for member in members)):
         return Reason(Code.MEMORY, "one of these jobs cannot be rerun, and another may have a peak still to come")
     if guest.power_w * guest.job.gpus > budgets.spare_w:

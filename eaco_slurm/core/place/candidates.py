@@ -77,6 +77,11 @@ class Candidates:
         cpus, ram_mib = self._spent.get(node.name, (0, 0))
         return waiting.cpus <= max(node.free_cpus - cpus, 0) and waiting.ram_mib <= max(node.free_ram_mib - ram_mib, 0)
 
+    def places_on(self, node: Node) -> int:
+        """The GPUs that are free or can take a guest, on a node that has any of the latter."""
+        capacity = self._hosting.get(node.name)
+        return capacity.places if capacity else 0
+
     def take(self, tracked: TrackedJob, waiting: Waiting, gpus: tuple[Gpu, ...]) -> None:
         self.occupancy.add(tracked, gpus)
         self._tentative.append(tracked)

@@ -17,6 +17,7 @@ NODES_PER_CYCLE = 1200
 NODES_PER_JOB = (2, 64)
 SCANS_PER_NODE = 1000  # that take as long as examining one
 LEAST_EFFORT = 2  # counted for a search that finds no node to examine
+NODES_TO_EXPLAIN_A_START, NODES_TO_EXPLAIN_A_WAIT = 64, 6  # a cycle has far more waits
 NO_HOST = Reason(Code.FULL, "no job can host it")
 
 
@@ -66,10 +67,11 @@ class Finder:
         if tracked.moved_off and (choice is None or not (choice.fits or choice.offers[0].capacity.companies)):
             choice = search.best(self._breadth)  # what it moved for has gone
         self._effort += max(search.examined, LEAST_EFFORT)
-        if choice is None or not choice.fits:
-            search.explain_closed()
         if choice is None:
-            return Queue(tracked.job.id, _no_room(search.why_alone or NO_HOST), tuple(search.refused))
+            search.add_unreached(NODES_TO_EXPLAIN_A_WAIT)
+            return Queue(tracked.job.id, _no_room(search.why_alone or NO_HOST), tuple(search.refusals.kept))
+        if not choice.fits:
+            search.add_unreached(NODES_TO_EXPLAIN_A_START)
         return choice, search
 
     def _twin(self, entry: Entry, tracked: TrackedJob, is_lone: bool) -> Hashable:

@@ -17,7 +17,6 @@ from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import has_room
 from eaco_slurm.core.state.tracker import Tracker
 
-NO_GAIN = Reason(Code.NO_GAIN, "no company both fits and saves energy")
 BACKFILLED = Reason(Code.BACKFILL, "it delays nobody, and Slurm's backfill overlooks that where jobs are on shards")
 
 
@@ -53,7 +52,7 @@ class Pins:
             gpus,
             hosts=tuple(host.job.id for host in choice.hosts),
             slowdown=choice.slowdown,
-            refused=tuple(search.refused),
+            refused=tuple(search.refusals.kept),
             limit_s=limit_s,
             priority=self._priority_to_pass(entry) if may_pass else None,
             would_wait=bool(choice.fits) and not has_room(job, waiting.nodes, self._tracker.occupancy.unused_gpus()),
@@ -144,5 +143,5 @@ def _reason(choice: Choice, search: Search) -> Reason:
     if choice.fits:
         hosts = ", ".join(host.job.id for host in choice.hosts)
         return Reason(Code.JOINS, f"it joins {hosts}, where it is predicted to run {choice.slowdown:.2f} times as long")
-    why = search.why_alone or NO_GAIN
+    why = search.why_alone or search.refusals.cause()
     return Reason(why.code, f"it starts alone: {why}")

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
-from eaco_slurm.core.actions import Refusal
 from eaco_slurm.core.model import Gpu, Node, Waiting
-from eaco_slurm.core.place.admission import Fit, Guest, admit, why_no_guest, why_no_host
+from eaco_slurm.core.place.admission import Fit, Guest, admit, why_no_guest
 from eaco_slurm.core.place.backfill import Plan
 from eaco_slurm.core.place.candidates import Candidates
 from eaco_slurm.core.place.capacity import Capacity
 from eaco_slurm.core.place.cost import End, Pick, least_price_j, price_j
 from eaco_slurm.core.place.offers import Choice, Offer
+from eaco_slurm.core.place.refusals import TOO_FEW_GPUS, Refusals
 from eaco_slurm.core.place.time_limits import limit_in_company_s, own_limit_s, present_limit_s
 from eaco_slurm.core.predict.interference import Interference
 from eaco_slurm.core.reasons import Code, Reason
@@ -22,10 +22,10 @@ from eaco_slurm.core.state.budget import Budget
 from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import has_room
 
-REFUSALS_KEPT = 3
 SLOT_SETS_TRIED = 4
 OFFERS_TO_SPARE = 3  # beyond those that the job needs; the bound puts the best ones early
 CLASHES = Reason(Code.FAILED_BEFORE, "it has clashed with a job on this node before, as over a port or a folder")
+TOO_SMALL = Reason(Code.MEMORY, "its memory is too small for the job's peak")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Search:
         self._candidates, self._plan, self._model = cluster.candidates, cluster.plan, cluster.model
         self._budgets = cluster.candidates.budgets
         self.why_alone = why_no_guest(tracked, budget)
-        self.refused: list[Refusal] = []
+        self.refusals = Refusals()
         self.examined = 0
 
     def best(self, breadth: int, avoid: Collection[str] = (), below_j: float = math.inf) -> Choice | None:
@@ -109,18 +109,10 @@ class Search:
         end = capacity.end(self._budgets)
         return least_price_j(self._budget, capacity.node, end, self._tracked.job.gpus_per_node, may_join, rules)
 
-    def explain_closed(self) -> None:
-        """Add to the refusals some GPUs that take no guest at all, which the search never reached."""
-        if self.why_alone:
-            return
-        occupancy = self._candidates.occupancy
-        nodes = (node for node in occupancy.nodes.values() if self._waiting.may_use(node.name))
-        for node in islice(nodes, 2 * REFUSALS_KEPT):
-            for company in occupancy.companies(node.name):
-                if len(self.refused) == REFUSALS_KEPT:
-                    return
-                if reason := why_no_host(company.jobs, node, self._budgets.now_s):
-                    self._refuse(node.name, company.slots, reason)
+    def add_unreached(self, most_nodes: int) -> None:
+        """Complete the refusals of a job that has found no company."""
+        if self.why_alone is None:
+            self.refusals.add_unreached(self._waiting, self._candidates, most_nodes)
 
     def _aligned(self, offers: list[Offer]) -> Iterator[Choice]:
         count = self._tracked.job.node_count
@@ -132,10 +124,16 @@ class Search:
     def _offer(self, capacity: Capacity, only: tuple[int, ...] | None = None) -> Offer | None:
         self.examined += 1
         gpus = self._tracked.job.gpus_per_node
-        if self._is_too_small(capacity.node) or self._clashes(capacity):
+        if self._is_too_small(capacity.node):
+            self._refuse_node(capacity, TOO_SMALL)
+            return None
+        if self._clashes(capacity):
+            self._refuse_node(capacity, CLASHES)
             return None
         shared = list(self._shared_picks(capacity, only)) if self.why_alone is None else []
         if len(capacity.free) + sum(len(pick.slots) for pick in shared) < gpus:
+            if shared:
+                self._refuse_node(capacity, TOO_FEW_GPUS)
             return None
         # On a mix of free and shared GPUs its limit is stretched on all of them.
         may_share = shared or (self.why_alone is None and self._tracked.job.node_count > 1)
@@ -143,9 +141,12 @@ class Search:
         end_at = self._shared_end_at(slowdown) if may_share else self._start_at + own_limit_s(self._tracked.job)
         free = Pick(self._free_slots(capacity, end_at, only))
         if len(free.slots) + sum(len(pick.slots) for pick in shared) < gpus:
+            if shared:
+                self._refuse_node(capacity, TOO_FEW_GPUS)
             return None
         if not self._leaves_cpus_and_ram(capacity, end_at):
             return None
+        self.refusals.had_company |= bool(shared)
         end = capacity.end(self._budgets)
         if len(shared) > 1:
             shared.sort(key=lambda pick: self._cost(capacity, end, [_cut(pick, gpus)]) / min(len(pick.slots), gpus))
@@ -156,10 +157,11 @@ class Search:
     def _clashes(self, capacity: Capacity) -> bool:
         there = (other.workload for company in capacity.companies for other in company.jobs)
         bans, workload = self._model.bans, self._tracked.workload
-        if not (bans.has_clashes(workload) and bans.clashes(workload, there, self._budgets.now_s)):
-            return False
-        self._refuse(capacity.node.name, range(capacity.node.gpu_count), CLASHES)
-        return True
+        return bans.has_clashes(workload) and bans.clashes(workload, there, self._budgets.now_s)
+
+    def _refuse_node(self, capacity: Capacity, reason: Reason) -> None:
+        slots = range(capacity.node.gpu_count)
+        self.refusals.add(capacity.node.name, slots, reason, as_guest=bool(capacity.open))
 
     def _is_too_small(self, node: Node) -> bool:
         """If no GPU at all holds the job's known peak, the history is wrong, and Slurm's word stands."""
@@ -176,17 +178,17 @@ class Search:
         least = hinge.predict(2, self._tracked.util_pct or 0.0)
         if least > self._budget.ceiling and capacity.open:
             reason = Reason(Code.BUDGET, f"it would run at least {least:.2f} times as long")
-            self._refuse(name, capacity.open[0].slots, reason)
+            self.refusals.add(name, capacity.open[0].slots, reason)
             return
         for company in capacity.open:
             guest = Guest(self._tracked, self._budget, self._would_wait)
             fit = admit(guest, company.jobs, capacity.node, self._budgets, self._model)
             if isinstance(fit, Reason):
-                self._refuse(name, company.slots, fit)
+                self.refusals.add(name, company.slots, fit)
             elif not (slots := self._unpromised(name, company.slots, self._shared_end_at(fit.slowdown), only)):
                 continue
             elif delayed := self._delayed_by_hosts(fit):
-                self._refuse(name, slots, Reason(Code.PROMISED, f"a job on it could end too late for {delayed}"))
+                self.refusals.add(name, slots, Reason(Code.PROMISED, f"a job on it could end too late for {delayed}"))
             else:
                 yield Pick(slots, fit)
 
@@ -210,14 +212,14 @@ class Search:
     def _free_slots(self, capacity: Capacity, end_at: float, only: tuple[int, ...] | None) -> tuple[int, ...]:
         """The free GPUs that Slurm would have given to the job."""
         name = capacity.node.name
-        slots = self._unpromised(name, capacity.free, end_at, only)
+        slots = self._unpromised(name, capacity.free, end_at, only, as_guest=False)
         if slots and self._plan.binds and (first := self._plan.goes_first(name)):
-            self._refuse(name, slots, Reason(Code.PROMISED, f"{first} comes first"))
+            self.refusals.add(name, slots, Reason(Code.PROMISED, f"{first} comes first"), as_guest=False)
             return ()
         return slots
 
     def _unpromised(
-        self, node: str, slots: Sequence[int], end_at: float, only: tuple[int, ...] | None
+        self, node: str, slots: Sequence[int], end_at: float, only: tuple[int, ...] | None, as_guest: bool = True
     ) -> tuple[int, ...]:
         """Those of `slots` that the job would leave in time for everyone to whom they are promised."""
         usable = tuple(slots) if only is None else tuple(slot for slot in slots if slot in only)
@@ -226,7 +228,9 @@ class Search:
         delayed = {slot: to for slot in usable if (to := self._plan.delayed_by(Gpu(node, slot), end_at))}
         if delayed:
             first = next(iter(delayed.values()))
-            self._refuse(node, tuple(delayed), Reason(Code.PROMISED, f"it is promised to {first}"))
+            self.refusals.add(
+                node, tuple(delayed), Reason(Code.PROMISED, f"it is promised to {first}"), as_guest=as_guest
+            )
         return tuple(slot for slot in usable if slot not in delayed)
 
     def _leaves_cpus_and_ram(self, capacity: Capacity, end_at: float) -> bool:
@@ -235,8 +239,7 @@ class Search:
         name, waiting = capacity.node.name, self._waiting
         short = self._plan.crowded_out(name, end_at, waiting.cpus, waiting.ram_mib)
         if short:
-            slots = range(capacity.node.gpu_count)
-            self._refuse(name, slots, Reason(Code.PROMISED, f"its CPUs or memory are promised to {short}"))
+            self._refuse_node(capacity, Reason(Code.PROMISED, f"its CPUs or memory are promised to {short}"))
         return not short
 
     def _cost(self, capacity: Capacity, end: End, picks: Sequence[Pick]) -> float:
@@ -245,12 +248,6 @@ class Search:
         # The paper's order: the busiest GPUs, else the fullest node.
         busy_pct = (len(slots) * (host.util_pct or 0.0) for slots, fit in picks if fit for host in fit.hosts)
         return len(capacity.free) / capacity.node.gpu_count - sum(busy_pct)
-
-    def _refuse(self, node: str, slots: Sequence[int], reason: Reason) -> None:
-        if len(self.refused) < REFUSALS_KEPT:
-            refusal = Refusal(tuple(Gpu(node, slot) for slot in slots), reason)
-            if refusal not in self.refused:
-                self.refused.append(refusal)
 
 
 def _cost(offer: Offer | Choice) -> float:

@@ -73,3 +73,4 @@ class Forecast:
     slowdown: float | None = None  # beside a job like itself
     peak_is_sure: bool = False
     nearest: str = ""  # the sketch of the user's most similar run, where none is the same
+    code: str = ""  # of its reason
