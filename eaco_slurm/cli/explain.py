@@ -14,7 +14,7 @@ from eaco_slurm.report.story import story_text
 @click.argument("job")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def explain(job: str, as_json: bool) -> None:
-    """Tell what EaCO predicted, decided, observed and undid for JOB, and why.
+    """Sum up JOB, and tell what EaCO predicted, decided, observed and undid for it, and why.
 
     \b
     Examples:

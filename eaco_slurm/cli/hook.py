@@ -34,7 +34,7 @@ def job_ended(job: int | None) -> None:
 @click.argument("uid", type=int, envvar="SLURM_JOB_UID")
 @click.argument("gid", type=int, envvar="SLURM_JOB_GID")
 def try_ended(job: int, node: str, uid: int, gid: int) -> None:
-    """Requeue JOB if it has died of its company or left on its checkpoint signal."""
+    """Requeue JOB if it has died of its company or left on its checkpoint signal, else add its summary to its log."""
     import time
 
     from eaco_slurm import settings
@@ -54,6 +54,10 @@ def try_ended(job: int, node: str, uid: int, gid: int) -> None:
             array_dependants.unmend(record.array_id)
         elif record.array_id and ((is_requeued and has_failed) or record.rerun):
             array_dependants.mend(record.array_id)
+        if record.marker and record.marker.summary and not (is_requeued or ended.requeued):
+            from eaco_slurm.report import summary
+
+            logs.append(summary.for_log(known.daemon, record.id, record.user))
 
 
 @hook.command()

@@ -7,6 +7,7 @@ from eaco_slurm.history.database import Database, DatabaseError
 from eaco_slurm.history.tables import DecisionRow, Row
 
 MAX_DECISIONS = 100_000  # the other rows grow only with the number of jobs
+MAX_POSTED = 1000
 log = logging.getLogger(__name__)
 
 
@@ -16,6 +17,7 @@ class Journal:
         self._database = database
         self._rows: dict[int, Row] = {}
         self._decisions: deque[DecisionRow] = deque(maxlen=MAX_DECISIONS)
+        self._posted: deque[Row] = deque(maxlen=MAX_POSTED)
 
     def add(self, row: Row) -> None:
         """Have the row written as it stands at the next flush."""
@@ -24,8 +26,14 @@ class Journal:
         else:
             self._rows[id(row)] = row
 
+    def post(self, row: Row) -> None:
+        """As `add`, but from any thread, for a row that may be lost when there are too many."""
+        self._posted.append(row)
+
     def flush(self) -> None:
         """One transaction, so that a counter and the shares of it are never stored apart."""
+        while self._posted and not self.trouble:
+            self.add(self._posted.popleft())
         try:
             self._database.write([*self._rows.values(), *self._decisions])
         except DatabaseError as error:

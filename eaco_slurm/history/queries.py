@@ -19,9 +19,11 @@ from eaco_slurm.history.tables import (
     MeterRow,
     NodeHourRow,
     SwitchRow,
+    UnansweredRow,
 )
 
 MAX_LESSONS = 200_000  # the latest, which the policy learns at start
+SUBMISSION_S = 5  # from the last word of eaco-sbatch until Slurm has the job
 _LESSONS: dict[str, type[Run | Outcome]] = {"run": Run, "outcome": Outcome}
 _J, _L = JobRow.table.c, LessonRow.table.c
 log = logging.getLogger(__name__)
@@ -116,6 +118,14 @@ def switch(database: Database, name: str) -> bool:
 def meters(database: Database, since_s: float | None) -> tuple[str, ...]:
     """The sources of the nodes' power that have given readings since then."""
     return tuple(row.source for row in database.read(MeterRow, order="source") if row.time_s >= (since_s or 0))
+
+
+def unanswered(database: Database, user: str, name: str, submit_s: float) -> UnansweredRow | None:
+    """The question of eaco-sbatch that was asked for a job without a marker, if there was one."""
+    table = UnansweredRow.table.c
+    is_about_then = table.time_s.between(submit_s - SUBMISSION_S, submit_s + 1)
+    is_alike = and_(table.user == user, table.name == UnansweredRow.kept_of(name))
+    return next(iter(database.read(UnansweredRow, is_alike, is_about_then)), None)
 
 
 def last_cap(database: Database) -> CapRow | None:

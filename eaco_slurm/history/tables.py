@@ -132,6 +132,21 @@ class DecisionRow(Row):
     detail: str = "{}"  # JSON: the GPUs, the hosts, the candidates refused
 
 
+@_table("unanswered", key=["user", "time_s", "name"])
+@dataclass(kw_only=True, slots=True)
+class UnansweredRow(Row):
+    """A submission through eaco-sbatch that went to Slurm without a marker, since the daemon failed it."""
+
+    user: str
+    time_s: int
+    name: str  # the job's
+    reason: str
+
+    @staticmethod
+    def kept_of(name: str) -> str:
+        return "".join(letter for letter in name[:100] if letter.isascii() and letter.isalnum())
+
+
 @_table("gpus", key=["uuid"])
 @dataclass(kw_only=True, slots=True)
 class GpuRow(Row):

@@ -5,6 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from eaco_slurm.api.marker import MATCHES
+from eaco_slurm.api.reports import METERS
+from eaco_slurm.core.reasons import Code
+from eaco_slurm.report.summary import summary
 from eaco_slurm.report.text import counted, duration, energy, moment, printable, shortened
 
 Fields = Mapping[str, Any]
@@ -33,12 +36,14 @@ _SPEED_SOURCES = {
     "log": "Its speed was read from its log.",
     "gpu time": "It showed no speed, so its share of the GPU's time stood in for that.",
 }
+_UNMARKED = "It has no marker: it came through plain sbatch, or eaco-sbatch passed it on, as when no daemon runs."
 _UNDOING = {"unpin": "placement taken back", "pause": "paused", "restart": "restarted"}
 
 
 def story_text(story: Fields) -> str:
     decisions, record = story["decisions"], story["record"]
     sections = {
+        "Summary": summary(record, decisions) if record else [],
         "Predicted": list(_predicted(decisions)),
         "Decided": list(_decided(story["job"], decisions)),
         "Observed": list(_observations(record, story["slack_s"])) if record else [],
@@ -56,9 +61,11 @@ def _opening(story: Fields) -> Iterator[str]:
     if record:
         name = shortened(record["tag"] or record["name"], width=60)
         yield f"Job {job} ({name}) of {record['user']}: {record['state']}, {counted(record['gpus'], 'GPU')}."
-        if record["max_slowdown"] is None:
-            was_slowed = record.get("locked_s") or record.get("capped_s")
-            yield f"It did not come through eaco-sbatch{'' if was_slowed else ', so EaCO only measured it'}."
+        is_explained = any(decision.get("code") == Code.NO_ANSWER for decision in story["decisions"])
+        if record.get("interactive"):
+            yield "It is interactive, and such a job never shares."
+        elif record["max_slowdown"] is None and not is_explained:
+            yield _UNMARKED
     elif tasks:
         yield f"Job {job} is an array, of which {counted(len(tasks), 'task')} started: {_listed(tasks)}."
         yield f"For the story of one: eaco explain {tasks[0]}"
@@ -86,7 +93,7 @@ def _predicted(decisions: Sequence[Fields]) -> Iterator[str]:
     }
     if alone := [word(forecast[field]) for field, word in wordings.items() if forecast.get(field) is not None]:
         yield f"Alone it {', '.join(alone)}."
-    if forecast.get("slowdown"):
+    if forecast.get("slowdown") and forecast.get("code") != Code.BUDGET:  # or its reason has said so
         yield f"Beside a job like itself it takes {forecast['slowdown']:.2f} times as long."
 
 
@@ -120,17 +127,15 @@ def _observations(record: Fields, slack_s: float | None) -> Iterator[str]:
     yield from _clocks(record)
     yield from _slowdown(record)
     yield from _budget(record, slack_s)
-    yield from _energy(record)
 
 
 def _observed(record: Fields) -> Iterator[str]:
     ran = "It has run" if record["end_s"] is None else "It ran"
     yield f"{ran} for {duration(record['runtime_s'])} from {moment(record['start_s'])}, on {_listed(record['nodes'])}."
-    if record["util_pct"] is not None:
-        peak = "" if record["peak_memory_mib"] is None else f" and needed {record['peak_memory_mib']:.0f} MiB"
-        yield f"It kept a GPU {record['util_pct']:.0f}% busy{peak}."
     if record.get("speed_from") in _SPEED_SOURCES:
         yield _SPEED_SOURCES[record["speed_from"]]
+    if record.get("base_from") in METERS:
+        yield f"Its nodes' power was measured by {METERS[record['base_from']]}."
     if record["shared_s"]:
         others = _listed(record["shared_with"]) or "another user's job"
         yield f"It shared for {duration(record['shared_s'])}, with {others}."
@@ -182,17 +187,6 @@ def _budget(record: Fields, slack_s: float | None) -> Iterator[str]:
             yield f"It is within its budget of {budget}."
     if slack_s is not None and slack_s >= 0:
         yield f"It can still lose {duration(slack_s)} and keep its budget."
-
-
-def _energy(record: Fields) -> Iterator[str]:
-    if record["node_energy_j"] is None:
-        yield "No agent measured its energy."
-        return
-    gpus_j = record["gpu_energy_j"] + record["idle_energy_j"]
-    how = "partly estimated" if record["estimated"] else "measured"
-    yield f"Energy: {energy(gpus_j)} on the GPUs ({how}), {energy(record['base_energy_j'])} for the rest (estimated)."
-    if record["incomplete"]:
-        yield "No agent measured a part of the run."
 
 
 def _undone(decisions: Sequence[Fields]) -> list[str]:

@@ -1,24 +1,27 @@
 """Asks the daemon how a job will share, and puts the answer into words."""
 
+import time
 from typing import Any, NamedTuple
 
 from eaco_slurm.api import client
 from eaco_slurm.api.marker import MATCHES, NO_LEASE, Marker
 from eaco_slurm.settings import Daemon
 from eaco_slurm.signature import sketch
+from eaco_slurm.submit import obstacles
 from eaco_slurm.submit.recognition import Recognition
 from eaco_slurm.submit.request import Request
 
 
 class Answer(NamedTuple):
-    forecast: dict[str, Any]  # the fields of core.lessons.Forecast, and energy_j; empty if the daemon was busy
+    forecast: dict[str, Any]  # the fields of core.predict.records.Forecast, and energy_j; empty if the daemon was busy
     acting: bool
     why_not: str
     truncates_logs: bool
+    obstacle: str = ""  # why jobs of its partition run as submitted
 
 
 def consult(daemon: Daemon, marker: Marker, request: Request, timeout_s: float, *, compare: bool = False) -> Answer:
-    """With `compare`, the daemon also looks for the nearest run."""
+    """With `compare`, nothing will be submitted, and the daemon also looks for the nearest run."""
     question = {
         "exact": marker.exact,
         "workload": marker.workload,
@@ -26,9 +29,13 @@ def consult(daemon: Daemon, marker: Marker, request: Request, timeout_s: float, 
         "gpus": request.gpus or None,
         "max_slowdown": marker.max_slowdown,
         "traits": marker.traits if compare else marker.traits._replace(sketch=""),
+        "restartable": bool(marker.restartable or marker.checkpoint_signal),
+        "partition": request.given.get("partition", "").encode(errors="replace").decode(),
+        "until_s": None if compare else time.time() + timeout_s,
     }
     answer = client.call(daemon, "/v1/forecast", question, timeout_s)
-    return Answer(answer["forecast"] or {}, answer["acting"], answer["why_not"], answer["truncates_logs"])
+    obstacle = answer.get("obstacle", "")  # an older daemon names none
+    return Answer(answer["forecast"] or {}, answer["acting"], answer["why_not"], answer["truncates_logs"], obstacle)
 
 
 def summary(answer: Answer, marker: Marker, request: Request) -> str:
@@ -96,10 +103,20 @@ def _verdict(answer: Answer, marker: Marker, request: Request) -> str:
         return f"will run alone and be measured: {answer.why_not}"
     if marker.no_lease:
         return f"will run alone and be measured: {NO_LEASE[marker.no_lease]}"
+    if obstacle := obstacles.why_whole_gpus(request) or answer.obstacle:
+        return f"will run alone and be measured: {obstacle}"
+    if request.requeue is False:
+        return "will start alone, since a job with --no-requeue is never a guest; others may join it"
+    if marker.once == "fixed":
+        return "will start alone, since it names a fixed port or local path and cannot run twice; others may join it"
     if not answer.forecast:
         return "may share GPUs; the daemon was too busy to predict how"
     if not answer.forecast["shares"]:
         return f"is expected to start alone: {answer.forecast['reason']}"
+    if marker.once and not answer.forecast.get("peak_is_sure", True):
+        return "is expected to start alone: it cannot be run twice, and no run like it has ended well yet"
+    if answer.forecast.get("code", "joins") != "joins":
+        return str(answer.forecast["reason"]).removeprefix("it ")
     if slowdown := answer.forecast.get("slowdown"):
         return f"can share GPUs, about {max(slowdown - 1, 0):.0%} slower beside a job like it"
     return "can share GPUs"

@@ -1,4 +1,4 @@
-"""Record what each job asked for, how it used and split its GPUs, and the nodes' measured power."""
+"""Record how each job waited, used and split its GPUs, the nodes' measured power, and unanswered submissions."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,6 +31,13 @@ def upgrade() -> None:
         op.add_column("node_hours", sa.Column(name, sa.Double(), nullable=False, server_default="0"))
     op.create_table(
         "meters", sa.Column("source", sa.Text(), primary_key=True), sa.Column("time_s", sa.Double(), nullable=False)
+    )
+    op.create_table(
+        "unanswered",
+        sa.Column("user", sa.Text(), primary_key=True),
+        sa.Column("time_s", sa.BigInteger(), primary_key=True),
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("reason", sa.Text(), nullable=False),
     )
     op.execute(_SPLIT_OLD_JOBS)
     op.execute(_AT_MOST_HALF)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -12,14 +12,14 @@ from flask import Flask, Response, abort, request
 from werkzeug.exceptions import HTTPException
 
 from eaco_slurm.api.client import MAX_REQUEST_BYTES
-from eaco_slurm.api.marker import MAX_SLOWDOWN
 from eaco_slurm.api.samples import Batch
 from eaco_slurm.core.model import Signature
 from eaco_slurm.core.predict.records import Run
-from eaco_slurm.core.traits import Traits
 from eaco_slurm.daemon import cap
 from eaco_slurm.daemon.cycle import PAUSED, Cycle
+from eaco_slurm.daemon.http import forecast_route
 from eaco_slurm.daemon.http.auth import authenticate, caller
+from eaco_slurm.daemon.http.forecast_route import Gpus, Question
 from eaco_slurm.daemon.http.history_routes import HistoryRoutes
 from eaco_slurm.daemon.http.metrics import Metrics
 from eaco_slurm.daemon.http.profile_route import add_profile
@@ -36,19 +36,7 @@ CYCLE_WAIT_S = 0.8
 MAX_WAITING = 4  # of the server's threads
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Digest = Annotated[str, msgspec.Meta(max_length=64)]
-Gpus = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=LATEST_S)]
-
-
-@dataclass(frozen=True)
-class Question:
-    exact: Digest
-    workload: Digest
-    name: str = ""
-    gpus: Gpus | None = None
-    max_slowdown: Annotated[float, msgspec.Meta(ge=1, le=MAX_SLOWDOWN)] | None = None
-    traits: Traits | None = None
 
 
 @dataclass(frozen=True)
@@ -107,27 +95,9 @@ class Routes:
         return status(self._cycle, self._view(), caller().confined_to, time.time())
 
     def _forecast(self) -> dict[str, Any]:
-        cycle, question, view = self._cycle, _message(Question), self._view()
-        if time.time() - view.state.now_s > self._settings.stale_s + self._settings.poll_s:
-            abort(503, "it cannot read Slurm")
-        if not view.state.config.takes_markers:
-            abort(503, "this Slurm takes no marker in --extra: it is older than 23.02, or has extra_constraints on")
+        answer = forecast_route.answer(self._cycle, caller().user, _message(Question))
         self._ticker.hurry()
-        name = telling_name(question.name)
-        signature = Signature(caller().user, question.exact, question.workload, name, question.traits or Traits())
-        answer = None
-        # A job is marked with or without a forecast, so a submission does not wait for a long decision.
-        if cycle.policy_lock.acquire(timeout=cycle.settings.submit.timeout_s / 3):
-            try:
-                forecast = cycle.policy.forecast(signature, question.gpus, question.max_slowdown)
-            finally:
-                cycle.policy_lock.release()
-            answer = asdict(forecast) | {"energy_j": None}
-            if forecast.runtime_s and forecast.power_w is not None:
-                gpu_w = forecast.power_w + cycle.settings.energy.gpu_idle_w
-                answer["energy_j"] = forecast.runtime_s * gpu_w * (question.gpus or 1)
-        why_not, truncates = cycle.why_not_placing, view.state.config.truncates_logs
-        return {"forecast": answer, "acting": not why_not, "why_not": why_not, "truncates_logs": truncates}
+        return answer
 
     def _samples(self) -> Response:
         caller().require(caller().is_agent, "an agent (daemon.agent_users)")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eaco_slurm.api.reports import Job, as_object, jobs_of
+from eaco_slurm.core.reasons import Code
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.status import slack_s
 from eaco_slurm.history import queries
@@ -27,6 +28,10 @@ def story(cycle: Cycle, job: str, user: str | None, figures: Figures) -> dict[st
     # An array's common record speaks for a task only until the task leaves it.
     left_s = min([left_s, *(one.time_s for one in decisions if one.job == job and one.time_s >= since_s)])
     decisions = [one for one in decisions if one.time_s >= since_s and (one.job == job or one.time_s <= left_s)]
+    if row and row.max_slowdown is None:
+        decisions = _why_unmarked(cycle, job, row) + decisions
+    elif queued and not row and not queued.marker:
+        decisions = _why_unmarked(cycle, job, queued) + decisions
     waits_for = _waits_for(queued) if queued else None
     if not (row or tasks or decisions or waits_for):
         return None
@@ -42,6 +47,14 @@ def story(cycle: Cycle, job: str, user: str | None, figures: Figures) -> dict[st
 
 def describe(row: DecisionRow) -> dict[str, Any]:
     return {"job": row.job, "time_s": row.time_s, "action": row.action, "reason": row.reason, **json.loads(row.detail)}
+
+
+def _why_unmarked(cycle: Cycle, job: str, submitted: Job | QueuedJob) -> list[DecisionRow]:
+    found = queries.unanswered(cycle.database, submitted.user, submitted.name, submitted.submit_s)
+    if found is None:
+        return []
+    reason, detail = f"it runs as submitted: {found.reason}", json.dumps({"code": Code.NO_ANSWER})
+    return [DecisionRow(job=job, time_s=found.time_s, action="leave", user=found.user, reason=reason, detail=detail)]
 
 
 def _latest_use(

@@ -1,0 +1,122 @@
+"""The answer to `eaco-sbatch`: what the history and the cluster say of a job that is about to be submitted."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+import msgspec
+from flask import abort
+
+from eaco_slurm.api.marker import MAX_SLOWDOWN
+from eaco_slurm.core.model import Signature
+from eaco_slurm.core.predict.records import Forecast
+from eaco_slurm.core.traits import Traits
+from eaco_slurm.daemon.cycle import Cycle
+from eaco_slurm.history.tables import UnansweredRow
+from eaco_slurm.settings import Settings
+from eaco_slurm.signature.job_names import telling_name
+from eaco_slurm.slurm.gateway import SlurmState
+from eaco_slurm.slurm.read.cluster import Partition
+
+LATEST_S = 600  # a question that claims to be older has been asked by a wrong clock
+Digest = Annotated[str, msgspec.Meta(max_length=64)]
+Gpus = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+
+
+@dataclass(frozen=True)
+class Question:
+    exact: Digest
+    workload: Digest
+    name: str = ""
+    gpus: Gpus | None = None
+    max_slowdown: Annotated[float, msgspec.Meta(ge=1, le=MAX_SLOWDOWN)] | None = None
+    traits: Traits | None = None
+    restartable: bool = True
+    partition: str = ""  # or several, between commas
+    until_s: float | None = None  # when the asker stops waiting, and submits the job without a marker
+
+
+def answer(cycle: Cycle, user: str, question: Question) -> dict[str, Any]:
+    view, settings = cycle.view, cycle.settings
+    if trouble := _why_unable(view and view.state, settings):
+        _note_unanswered(cycle, user, question, f"the daemon could not answer eaco-sbatch, since {trouble}")
+        abort(503, trouble)
+    assert view is not None
+    partitions = _partitions(question.partition, view.state)
+    forecast = _forecast(cycle, user, question)
+    if question.until_s is not None and question.until_s < time.time():
+        _note_unanswered(cycle, user, question, "eaco-sbatch got no answer from the daemon within submit.timeout_s")
+    idle_w = _gpu_idle_w(partitions, view.state, settings)
+    return {
+        "forecast": forecast and asdict(forecast) | {"energy_j": _energy_j(forecast, question.gpus or 1, idle_w)},
+        "acting": not cycle.why_not_placing,
+        "why_not": cycle.why_not_placing,
+        "obstacle": _obstacle(partitions, view.state, settings),
+        "truncates_logs": view.state.config.truncates_logs,
+    }
+
+
+def _why_unable(state: SlurmState | None, settings: Settings) -> str:
+    if state is None:
+        return "it has not been able to read Slurm yet"
+    if time.time() - state.now_s > settings.daemon.stale_s + settings.daemon.poll_s:
+        return "it cannot read Slurm"
+    if not state.config.takes_markers:
+        return "this Slurm takes no marker in --extra: it is older than 23.02, or has extra_constraints on"
+    return ""
+
+
+def _forecast(cycle: Cycle, user: str, question: Question) -> Forecast | None:
+    """A job is marked with or without a forecast, so a submission does not wait for a long decision."""
+    name, traits = telling_name(question.name), question.traits or Traits()
+    signature = Signature(user, question.exact, question.workload, name, traits)
+    restartable = question.restartable or cycle.settings.sharing.restart_without_consent
+    if not cycle.policy_lock.acquire(timeout=cycle.settings.submit.timeout_s / 3):
+        return None
+    try:
+        return cycle.policy.forecast(signature, question.gpus, question.max_slowdown, restartable)
+    finally:
+        cycle.policy_lock.release()
+
+
+def _note_unanswered(cycle: Cycle, user: str, question: Question, reason: str) -> None:
+    """The job will look like a plain one, so this is all that `eaco explain` has to go by."""
+    now_s = time.time()
+    if question.until_s is not None and question.until_s > now_s - LATEST_S:
+        time_s = int(min(question.until_s, now_s))
+        name = UnansweredRow.kept_of(question.name)
+        cycle.journal.post(UnansweredRow(user=user, time_s=time_s, name=name, reason=reason))
+
+
+def _partitions(names: str, state: SlurmState) -> list[Partition]:
+    known = state.config.partitions
+    if names:
+        return [known[name] for name in dict.fromkeys(names.split(",")) if name in known]
+    return [partition for partition in known.values() if partition.is_default]
+
+
+def _obstacle(partitions: list[Partition], state: SlurmState, settings: Settings) -> str:
+    """Why every job of these partitions runs as submitted."""
+    allowed = settings.sharing.partitions
+    if allowed and any(partition.name not in allowed for partition in partitions):
+        return "sharing is off in its partition"
+    if any(partition.exclusive for partition in partitions):
+        return "its partition gives out whole nodes"
+    if len({partition.per_gpu for partition in partitions}) > 1:
+        return "its partitions differ in their CPUs or memory per GPU"
+    nodes = (state.nodes[name] for partition in partitions for name in partition.nodes if name in state.nodes)
+    if partitions and not any(node.shards for node in nodes):
+        return "none of the nodes that it may use has shards"
+    return ""
+
+
+def _gpu_idle_w(partitions: list[Partition], state: SlurmState, settings: Settings) -> float:
+    """That of the first GPU node that the job may use."""
+    name = min((name for partition in partitions for name in partition.nodes if name in state.nodes), default="")
+    return settings.energy.watts(name, state.nodes[name].model if name else "").gpu_idle_w
+
+
+def _energy_j(forecast: Forecast, gpus: int, idle_w: float) -> float | None:
+    if not forecast.runtime_s or forecast.power_w is None:
+        return None
+    return forecast.runtime_s * (forecast.power_w + idle_w) * gpus
