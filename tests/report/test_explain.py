@@ -12,6 +12,14 @@ REFUSED = [{"gpus": ["node2:0", "node2:1"], "reason": "it is 91% busy, and the t
 STORY = """\
 Job 7 (train) of user1: COMPLETED, 1 GPU.
 
+Summary
+  Energy: 1.50 kWh on the GPUs (measured), 2.00 kWh for the rest of the node (estimated).
+  GPUs: 38% busy, 3900 MiB of memory at the peak.
+  GPU-hours: 1.00, of which its fair share is 0.99.
+  EaCO: shared its GPUs for 0:01:40, restarted it once.
+  Time lost: about 0:02:51 (5%).
+  Wait saved: none.
+
 Predicted
   From 3 runs of this command: it shares well.
   Alone it runs for 0:56:40, keeps a GPU 40% busy, needs 4000 MiB, draws 80 W above idle.
@@ -25,11 +33,9 @@ Decided
 
 Observed
   It ran for 1:00:00 from 2026-03-02 10:00, on node1.
-  It kept a GPU 38% busy and needed 3900 MiB.
   It shared for 0:01:40, with 6.
   In all it took 1.05 times as long as alone; in company, 1.03 was predicted.
   It is within its budget of 1:07:51 (max_slowdown 1.1).
-  Energy: 1.50 kWh on the GPUs (measured), 2.00 kWh for the rest (estimated).
 
 Undone
   Restarted once: in its trial its host ran 1.40 times as long as alone.
@@ -41,7 +47,7 @@ def reasons(daemon, job):
 
 
 def test_the_story_of_a_guest_that_was_restarted(daemon):
-    seen = {"slowdown": 1.05, "predicted_slowdown": 1.03, "util_pct": 38, "peak_memory_mib": 3900}
+    seen = {"slowdown": 1.05, "predicted_slowdown": 1.03, "util_pct": 38, "peak_memory_mib": 3900, "others_gpu_s": 50}
     host, guest = job_row("6", shared_s=100), job_row("7", shared_s=100, restarts=1, **seen)
     decisions = [
         decision("7", 0, "pin", "it joins job 6", gpus=["node1:0"], hosts=["6"], refused=REFUSED, forecast=FORECAST),
@@ -92,7 +98,7 @@ def test_a_plain_job_that_no_agent_saw(daemon):
     daemon.write([job_row("5", name="\x1b[2Jx\ny", max_slowdown=None, metered_s=0)])
     text = daemon.eaco("explain", "5")
     assert "(\\x1b[2Jx\\ny)" in text
-    assert "EaCO only measured it" in text
+    assert "EaCO: only measured it" in text
     assert "No agent measured its energy" in text
     assert "budget" not in text
 

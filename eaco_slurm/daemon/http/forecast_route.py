@@ -38,7 +38,7 @@ class Question:
 
 def answer(cycle: Cycle, user: str, question: Question) -> dict[str, Any]:
     view, settings = cycle.view, cycle.settings
-    if trouble := _why_unable(view and view.state, settings):
+    if trouble := _why_unable(view.state if view else None, settings):
         _note_unanswered(cycle, user, question, f"the daemon could not answer eaco-sbatch, since {trouble}")
         abort(503, trouble)
     assert view is not None

@@ -1,0 +1,98 @@
+"""The summary of a job, its advice, and what is said of a job that eaco-sbatch could not mark."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from eaco_slurm.api import client
+from eaco_slurm.report import summary
+from tests.api.rig import AWKWARD_NAMES, KWH, START_S, decision, job_row, queued
+
+LIGHT = {"watched_gpu_s": 3600, "busy_gpu_s": 720, "util_pct": 20, "peak_memory_mib": 4000, "gpu_memory_mib": 32000}
+IDLE = {"watched_gpu_s": 3600, "held_idle_gpu_s": 3500}
+LOGGED = """\
+EaCO's summary of job 7_2
+  Energy: 1.50 kWh on the GPUs (measured), 2.00 kWh for the rest of the node (measured).
+  GPUs: 20% busy, 4000 MiB of memory at the peak (12% full).
+  GPU-hours: 1.00, of which its fair share is 0.75.
+  EaCO: shared its GPUs for 0:30:00, lowered its clock for 0:10:00 to save about 10.0 Wh, paused it 2 times.
+  Time lost: about 0:02:18 (4%).
+  Wait saved: about 0:20:00.
+  For more: eaco explain 7_2"""
+
+
+def test_the_summary_for_a_log(daemon):
+    start_s = time.time() - 3600
+    got = {"shared_s": 1800, "others_gpu_s": 900, "earned_s": 1200, "slowdown": 1.04, "measured_base_j": 2 * KWH}
+    pauses = [decision("7_2", start_s - START_S + after_s, "pause", "its host is slow") for after_s in (1, 2)]
+    daemon.write([job_row("7_2", start_s, locked_s=600, clock_saved_j=36_000, **LIGHT, **got), *pauses])
+    assert summary.for_log(daemon.settings, "7_2", "user1") == LOGGED
+
+
+def test_a_log_gets_one_line_where_the_daemon_cannot_tell(daemon, monkeypatch):
+    monkeypatch.setattr(summary, "PATIENCE_S", 0.3)
+    daemon.write([job_row("5"), job_row("6", time.time() - 3600, user="user2")])  # an earlier job, and another's
+    away = replace(daemon.settings, munge_socket=f"{daemon.settings_file}.none")
+    for settings, job in ((daemon.settings, "5"), (daemon.settings, "6"), (away, "7")):
+        assert summary.for_log(settings, job, "user1").endswith(f"in time. Later, see: eaco explain {job}")
+
+
+def test_a_reason_stays_text_in_a_log(daemon):
+    now_s = time.time()
+    daemon.write([job_row("5", now_s - 3600), decision("5", now_s - START_S - 9, "leave", "".join(AWKWARD_NAMES))])
+    lines = summary.for_log(daemon.settings, "5", "user1").split("\n")
+    assert all(line.isprintable() for line in lines)
+    assert sum("red" in line and "<script>" in line for line in lines) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "words"),
+    [
+        (IDLE, None, "check that it finds CUDA"),
+        (IDLE | {"interactive": True}, None, "end an interactive session"),
+        (LIGHT | IDLE, None, "mostly idle"),
+        (LIGHT | {"gpus": 4, "watched_gpu_s": 14400, "held_idle_gpu_s": 10800}, None, "about 1 of its 4 GPUs"),
+        (LIGHT | {"gpus": 4, "watched_gpu_s": 14400, "busy_gpu_s": 2880, "held_idle_gpu_s": 4000}, None, None),
+        (LIGHT | {"max_slowdown": None}, None, "eaco-sbatch lets it start"),
+        (LIGHT | {"max_slowdown": None, "busy_gpu_s": 3400}, None, None),
+        (LIGHT, "no_consent", "--eaco-restartable"),
+        (LIGHT, "budget", "--eaco-max-slowdown"),
+        (LIGHT, "no_company", None),
+        (LIGHT | {"rerun_code": "clash"}, None, "fixed port"),
+        (LIGHT | {"rerun_code": "out_of_memory"}, None, "--eaco-tag"),
+        (LIGHT | {"shared_s": 9, "speed_from": "gpu time"}, "joins", "step counter"),
+        ({"metered_s": 0}, None, None),
+    ],
+)
+def test_at_most_one_piece_of_advice(daemon, fields, code, words):
+    daemon.write([job_row("5", **fields), *[decision("5", 0, "pin", "it starts", code=code)] * bool(code)])
+    given = [line for line in daemon.eaco("explain", "5").splitlines() if line.startswith("  Advice: ")]
+    assert [words in line for line in given] == [True] * bool(words)
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_job_whose_wrapper_got_no_answer_in_time(daemon, has_started):
+    now_s = int(time.time())
+    for name, until_s in (("late\0", now_s - 1), ("prompt", now_s + 600), ("explained", None)):
+        daemon.call("/v1/forecast", {"exact": "1", "workload": "1", "name": name, "until_s": until_s}, user="user1")
+    daemon.cycle.journal.flush()
+    jobs = {1: ("late", "user1", 0), 2: ("prompt", "user1", 0), 3: ("late", "user2", 0), 4: ("late", "user1", -60)}
+    asked = {job: {"name": name, "user": user, "submit_s": now_s + s} for job, (name, user, s) in jobs.items()}
+    if has_started:
+        daemon.write([job_row(str(job), now_s, max_slowdown=None, **own) for job, own in asked.items()])
+    else:
+        daemon.show([queued(job, state="PENDING", **own) for job, own in asked.items()])
+    codes = [[one["code"] for one in daemon.json("explain", str(job))["decisions"]] for job in jobs]
+    assert codes == [["no_answer"], [], [], []]
+    assert "no answer from the daemon within submit.timeout_s" in (text := daemon.eaco("explain", "1"))
+    assert "plain sbatch" not in text
+
+
+def test_a_job_whose_wrapper_the_daemon_turned_away(daemon):
+    daemon.cycle.view, now_s = None, time.time()
+    with pytest.raises(client.Unreachable):
+        daemon.call("/v1/forecast", {"exact": "1", "workload": "1", "name": "train", "until_s": now_s + 9}, "user1")
+    daemon.cycle.journal.flush()
+    daemon.write([job_row("1", now_s, submit_s=time.time(), max_slowdown=None)])
+    assert "since it has not been able to read Slurm yet" in daemon.eaco("explain", "1")
