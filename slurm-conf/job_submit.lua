@@ -257,6 +257,10 @@ end
 local last_mapped = { asked = {}, written = {} }
 
 local function map_change_once(change, job)
+    local gres = change.tres_per_node or change.tres_per_job or change.tres_per_task or change.tres_per_socket
+    if not (gres or change.features or change.prefer) then
+        return
+    end
     local array_id, asked, written = job.array_job_id or 0, {}, {}
     local is_repeat = array_id ~= 0 and array_id == last_mapped.array_id
     is_repeat = is_repeat and change.features == last_mapped.written.features

@@ -12,13 +12,24 @@ _BRANDS = ("nvidia", "tesla", "geforce", "quadro")
 
 def of_product(name: str) -> str:
     """`Tesla V100-SXM2-32GB` is `v100`, and `NVIDIA GeForce RTX 4090` is `rtx4090`."""
-    words = [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _BRANDS]
+    words = _words(name)
     for place, word in enumerate(words):
         if not word.isalpha():
             suffixes = [later for later in words[place + 1 :] if later in ("ti", "super", "ada")]
             series = words[:place] if word.isdigit() else []
             return "".join([*series, word, *suffixes])
     return "".join(words)
+
+
+def of_variant(name: str) -> str:
+    """`NVIDIA A100-SXM4-80GB` is `a100_sxm4_80gb`, which tells it from the other sizes."""
+    short, words = of_product(name), _words(name)
+    return short if "".join(words) == short else "_".join(words)
+
+
+def own_feature(model: str) -> str:
+    """What marks the model's nodes where the site has given its plain name to others too."""
+    return f"only_{model}"
 
 
 def checked(model: str) -> str:
@@ -53,3 +64,7 @@ def weight(weights: str, resource: str) -> str | None:
     """What `TRESBillingWeights` charges for a resource."""
     found = re.search(rf"(?i)(?:^|,)\s*{re.escape(resource)}=([^,]+)", weights)
     return found[1] if found else None
+
+
+def _words(product: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", product.lower()) if word not in _BRANDS]

@@ -190,9 +190,7 @@ def test_a_refusal_names_its_cause(site, line, options, cause):
         ("Epilog=/site/epilog.d/*", "in a new script that /site/epilog.d/* matches"),
         ("SelectType=select/linear", "you have select/linear"),
         ("SchedulerParameters=extra_constraints", "Take extra_constraints out"),
-        ("PartitionName=p TRESBillingWeights=GRES/gpu:volta=3", "Partition p bills gres/gpu:volta"),
         ("AccountingStorageTRES=gres/gpu:volta", "Limits on gres/gpu:volta stop applying"),
-        ("NodeName=old1 Gres=gpu:volta:8", "old1 have volta GPUs too"),
     ],
 )
 def test_what_only_the_admin_can_decide_is_left_to_them(site, line, step):

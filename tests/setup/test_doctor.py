@@ -116,6 +116,14 @@ def bill(weights):
     return lambda site: site.change("partition", " ResumeTimeout", f" TRESBillingWeights={weights} ResumeTimeout")
 
 
+def limit_on_v100(tracked):
+    def damage(site):
+        site.set(AccountingStorageTRES=f"gres/gpu,gres/shard,{tracked}")
+        site.shown |= {"qos": "normal|||||||gres/gpu:v100=4||\n", "assoc": "lab|||gres/gpu=8|||||\n"}
+
+    return damage
+
+
 def links_in_bus_order(site):
     text = GRES
     for slot, links in enumerate(["0,-1,0,0", "-1,0,0,0", "0,0,-1,0", "0,0,0,-1"]):
@@ -187,11 +195,8 @@ FAILURES = [
     ("gpu_order", "no other agent reports as node1", lambda site: site.gpus([1], uuid="GPU-of-another-node")),
     ("rights", "User=slurm", lambda site: site.run_daemon_as(4321)),
     ("accounting", "Add gres/shard", lambda site: site.change("config", ",gres/shard", "")),
-    (
-        "limits",
-        "MaxTRESPJ of account root",
-        lambda site: site.change("assoc_mgr", "PJ= MaxTRESPN", "PJ=gres/gpu:v100=2 MaxTRESPN"),
-    ),
+    ("limits", "Run `eaco configure`", limit_on_v100("gres/gpu:v100")),
+    ("limits", "qos normal set MaxTRESPerUser=gres/model:v100=4", limit_on_v100("gres/gpu:v100,gres/model:v100")),
     ("billing", "GRES/shard=2.5", bill("CPU=1.0,GRES/gpu=2.5")),
     ("billing", "bills gres/gpu:v100", bill("GRES/gpu:v100=2")),
     ("extra_constraints", "--extra", lambda site: site.set(SchedulerParameters="defer,extra_constraints")),
@@ -259,6 +264,13 @@ def test_associations_are_asked_for_only_where_there_is_a_slurmdbd(site, storage
 
     assert "whom Slurm does not let pin jobs" in site.doctor()["failure", "rights"]
     assert ("assoc_mgr" in site.asked) == storage.endswith("slurmdbd")
+
+
+def test_the_models_feature_on_a_node_with_two_types_is_a_failure(site):
+    *others, last = site.shown["node"].splitlines()
+    site.shown["node"] = "\n".join([*others, re.sub(r" Gres=\S+", " Gres=gpu:t4:2,gpu:v100:2", last)])
+
+    assert site.doctor()["failure", "shards"].startswith("node3: the feature v100 on other GPUs")
 
 
 def on_stock_slurm(site, clocks):

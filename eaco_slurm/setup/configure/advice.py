@@ -1,13 +1,21 @@
 """What EaCO needs of Slurm but must not decide for a site, since it changes how every job runs."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from eaco_slurm.settings import Settings
 from eaco_slurm.setup import conf_files, scripts
 from eaco_slurm.setup.conf_files import Conf
 from eaco_slurm.setup.configure.nodes import Group
+from eaco_slurm.setup.configure.plan import File
 
 _START = "Start or restart eaco-daemon on its host and eaco-agent on each GPU node, and run `eaco doctor`."
+# Slurm's own configurator generates a file once, which the site then keeps by hand.
+_GENERATED = re.compile(
+    r"(?im)^[ \t]*(?:#|--)[#\s-]*?(?!.*configurator)(\b.*(?:generated|\bmanaged\b|do(?: not|n't) (?:edit|modify|change)"
+    r"|overwritten|(?:edits|changes).* lost).*)"
+)
+_HEADER_LINES = 15
 _CONFINE = """\
     slurm.conf:   ProctrackType=proctrack/cgroup
                   TaskPlugin=task/cgroup,task/affinity
@@ -27,6 +35,16 @@ def steps(conf: Conf, group: Group) -> Iterator[str]:
         yield f"{_why_confine(group)} Set:\n{_CONFINE}"
     if not _sleeps(conf):
         yield f"A freed node saves energy only while it sleeps or has other work. To let it sleep, set:\n{_SLEEP}"
+
+
+def for_generated(files: Iterable[File]) -> Iterator[str]:
+    for file in files:
+        header = "\n".join((file.before or "").split("\n")[:_HEADER_LINES])
+        if says := _GENERATED.search(header):
+            yield (
+                f'{file.path} seems to be generated: it says "{says[1].strip()[:100]}" Make its changes in the '
+                "template or the tool that writes it. If they are lost while the others stay, Slurm rejects the nodes."
+            )
 
 
 def for_observing(has_settings: bool) -> Iterator[str]:

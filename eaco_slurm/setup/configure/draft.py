@@ -1,6 +1,7 @@
 """Changes to Slurm's files that leave every other line as the site wrote it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from eaco_slurm.setup.conf_files import PAIR, Conf, Line, items
 from eaco_slurm.setup.configure.plan import File
@@ -21,9 +22,13 @@ class Draft:
     def comment_out(self, line: Line) -> None:
         self._changed[line] = f"# {line.text.strip()}"
 
+    def values(self, line: Line) -> dict[str, str]:
+        """With the changes so far."""
+        return replace(line, text=self._changed.get(line, line.text)).values
+
     def put(self, line: Line, key: str, value: str) -> None:
         """Set a key on a line, in its place if it has one."""
-        if line.values.get(key.lower()) == value:
+        if self.values(line).get(key.lower()) == value:
             return
         text = self._changed.get(line, line.text)
         written = f'"{value}"' if " " in value else value
@@ -43,10 +48,13 @@ class Draft:
     def include(self, key: str, *wanted: str) -> None:
         """Have a list that holds for the whole cluster contain these items."""
         lines = self.conf.setting(key)
-        present = items(self.conf.get(key))
+        added = next((text for text in self._added if text.startswith(f"{key}=")), "")
+        present = items(self.values(lines[-1])[key.lower()] if lines else added.partition("=")[2])
         missing = [item for item in wanted if item.lower() not in map(str.lower, present)]
         if missing and lines:
             self.put(lines[-1], key, ",".join([*present, *missing]))
+        elif missing and added:
+            self._added[self._added.index(added)] = ",".join([added, *missing])
         elif missing:
             self.add(f"{key}={','.join(missing)}")
 

@@ -7,7 +7,7 @@ from eaco_slurm.agent.gpu.nvml import Card
 from eaco_slurm.settings import Daemon, Settings
 from eaco_slurm.setup import conf_files
 from eaco_slurm.setup.conf_files import Conf
-from eaco_slurm.setup.configure import accounting, advice, gres_conf, nodes, plugins, services
+from eaco_slurm.setup.configure import accounting, advice, gres_conf, nodes, plugins, services, typed_requests
 from eaco_slurm.setup.configure.draft import Draft
 from eaco_slurm.setup.configure.plan import File, Plan
 from eaco_slurm.setup.configure.topology import Layout
@@ -15,10 +15,17 @@ from eaco_slurm.setup.steps import Step
 
 
 def propose(
-    conf: Conf, node: str, cards: Sequence[Card], layout: Layout, model: str | None, daemon: Daemon | None
+    conf: Conf,
+    node: str,
+    cards: Sequence[Card],
+    layout: Layout,
+    model: str | None,
+    daemon: Daemon | None,
+    alike: str | None = None,
 ) -> Plan:
     """`daemon` is None at a site that has no settings yet."""
-    group = nodes.find(conf, node, cards, model)
+    group = nodes.find(conf, node, cards, model, alike)
+    split = typed_requests.describe(conf, group)
     slurm = Draft(conf)
     gres = Draft(conf_files.read_beside(conf.path, "gres.conf"))
     summary = f"{group.hostlist}: {len(cards)} x {cards[0].name}, known to Slurm as {group.model}"
@@ -26,16 +33,22 @@ def propose(
 
     slurm.include("GresTypes", "gpu", "shard")
     nodes.split(slurm, group)
-    gres_conf.describe_gpus(gres, group, nodes.other_gpu_nodes(conf, group), layout)
-    plugins.add_plugins(plan, slurm, nodes.split_models(conf, group), (daemon or Daemon()).lease_s)
+    gres_conf.describe_gpus(gres, group, layout)
+    for one in split:
+        typed_requests.mark_nodes(slurm, gres, one)
+        plan.steps += typed_requests.steps(one)
+    plugins.add_plugins(plan, slurm, group.split_models, (daemon or Daemon()).lease_s)
+    typed_requests.tell_plugin(plan, conf, split)
     plugins.add_scripts(plan, slurm)
     plan.steps += nodes.steps(conf, group)
-    plan.steps += accounting.count_shards(slurm, group.model)
+    plan.steps += accounting.carry_over(slurm, split)
     plan.steps += advice.steps(conf, group)
 
     first_settings = [] if daemon else list(services.first_settings(conf))
     own = [*first_settings, *services.units(conf), *plugins.shipped()]
-    plan.files = [*slurm.files(), *gres.files(), *plan.files, *map(_against_installed, own)]
+    sites_files = [*slurm.files(), *gres.files(), *plan.files]
+    plan.steps[:0] = advice.for_generated(sites_files)
+    plan.files = [*sites_files, *map(_against_installed, own)]
     return plan
 
 

@@ -9,16 +9,25 @@ CPU_FOLDER = Path("/sys/devices/system/cpu")
 Layout = dict[int, tuple[int, str]]  # by CPU as Linux numbers it: its socket, and what names its core
 
 
-def read_layout(folder: Path = CPU_FOLDER) -> Layout:
+def read_layout(folder: Path = CPU_FOLDER, slurmd_parameters: str = "") -> Layout:
     """Of the CPUs that are online."""
     return {
         int(topology.parent.name.removeprefix("cpu")): (
-            int((topology / "physical_package_id").read_text()),
+            _socket(topology.parent, slurmd_parameters.lower()),
             (topology / "thread_siblings_list").read_text(),
         )
         for topology in folder.glob("cpu[0-9]*/topology")
         if (topology / "thread_siblings_list").exists()
     }
+
+
+def _socket(cpu: Path, slurmd_parameters: str) -> int:
+    """A site can have Slurm take a NUMA node, or the cores of one L3 cache, for a socket."""
+    if "numa_node_as_socket" in slurmd_parameters and (numa := next(cpu.glob("node[0-9]*"), None)):
+        return int(numa.name.removeprefix("node"))
+    if "l3cache_as_socket" in slurmd_parameters and (cache := cpu / "cache/index3/id").exists():
+        return int(cache.read_text())
+    return int((cpu / "topology/physical_package_id").read_text())
 
 
 def cores(card: Card, layout: Layout) -> str:

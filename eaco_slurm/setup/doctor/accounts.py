@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from eaco_slurm.setup import models
+from eaco_slurm.setup.doctor import model_limits
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, skipped, warning
 from eaco_slurm.setup.doctor.site import Site
+from eaco_slurm.slurm.formats import model_gres
 
 MAX_NAMED = 5
+_CONFIGURE = "Run `eaco configure` on a node with {model} GPUs, install what it writes, and restart Slurm."
 
 
 def accounting(site: Site) -> Iterator[Finding]:
@@ -26,11 +29,7 @@ def limits(site: Site) -> Iterator[Finding]:
         yield skipped("there are none without slurmdbd")
         return
     for model in site.models:
-        if holders := _holders(site, f"gres/gpu:{model}", lambda limit: True):
-            fix = (
-                f"Move each to gres/gpu with sacctmgr, in a QOS of the {model} partition if it is for that model only."
-            )
-            yield failure(f"limits on gres/gpu:{model} no longer apply: {holders}", fix)
+        yield from _on_model(site, model)
     if holders := _holders(site, "gres/gpu", lambda limit: "Mins" in limit or limit == "MinTRESPJ"):
         fix = "To let them share, put limits in minutes on billing, and drop the MinTRES."
         yield warning(f"jobs under a limit on GPU minutes, or a least number of GPUs, never share: {holders}", fix)
@@ -38,19 +37,34 @@ def limits(site: Site) -> Iterator[Finding]:
         fix = "Remove them with sacctmgr: the daemon counts shards towards each limit on gres/gpu."
         yield warning(f"limits on gres/shard can hold up a job that EaCO has placed: {holders}", fix)
     yield from _per_gpu_defaults(site)
-    yield ok("none is on a GPU type, and none keeps jobs from sharing")
+    yield ok("each one on a GPU type has its copy, and none keeps jobs from sharing")
 
 
 def billing(site: Site) -> Iterator[Finding]:
     for name, partition in site.partitions.items():
         weights = partition.get("TRESBillingWeights", "")
         for model in models.named_in(weights, site.models):
-            fix = "Put that weight on gres/gpu and gres/shard in TRESBillingWeights, with a partition for each price."
-            yield failure(f"partition {name} bills gres/gpu:{model}, a type that no GPU has any more", fix)
+            types = {kind for node in site.nodes if node.model == model for kind in models.gpu_types(node.gres)}
+            if not all(models.weight(weights, f"gres/{own}:{kind}") for kind in types for own in ("gpu", "shard")):
+                message = f"partition {name} bills gres/gpu:{model}, but not the types that it was split into"
+                yield failure(message, _CONFIGURE.format(model=model))
         if (per_gpu := models.weight(weights, "gres/gpu")) and not models.weight(weights, "gres/shard"):
             fix = f"Add GRES/shard={per_gpu} to its TRESBillingWeights, or less to reward sharing."
             yield failure(f"partition {name} bills GPUs but not shards, so jobs that EaCO places pay for no GPU", fix)
     yield ok("wherever GPUs are billed, shards are")
+
+
+def _on_model(site: Site, model: str) -> Iterator[Finding]:
+    tracked = site.get("AccountingStorageTRES").lower().split(",")
+    if f"gres/gpu:{model}".lower() not in tracked:
+        return
+    if not (copies := list(model_limits.missing_copies(site.get("ClusterName"), model))):
+        return
+    message = f"limits on gres/gpu:{model} no longer apply, and have no copy on {model_gres.tres(model)}"
+    if model_gres.tres(model).lower() in tracked:
+        yield failure(message, "\n".join(["Copy them:", *copies]))
+    else:
+        yield failure(message, f"{_CONFIGURE.format(model=model)} Then run this again.")
 
 
 def _per_gpu_defaults(site: Site) -> Iterator[Finding]:

@@ -41,7 +41,9 @@ def _lines(name: str, finding: Finding) -> Iterator[str]:
     indent = " " * (max(map(len, CHECKS)) + 4)
     yield from _wrapped(finding.message, f"  {name}".ljust(len(indent)), indent)
     if finding.fix:
-        yield from _wrapped(f"Fix: {finding.fix}", indent, indent)
+        words, *commands = finding.fix.split("\n")
+        yield from _wrapped(f"Fix: {words}", indent, indent)
+        yield from (indent + printable(command) for command in commands)
 
 
 def _wrapped(words: str, first_indent: str, indent: str) -> list[str]:

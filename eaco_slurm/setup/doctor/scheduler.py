@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from eaco_slurm.setup import models
 from eaco_slurm.setup.doctor.findings import Finding, failure, ok, warning
 from eaco_slurm.setup.doctor.site import Node, Site
 from eaco_slurm.slurm.formats import gres
@@ -38,10 +39,7 @@ def shards(site: Site) -> Iterator[Finding]:
     if wrong := compress(node.name for node in sharded if not _is_split(node)):
         yield failure(f"{wrong}: each GPU and its shards need one type of their own, from MODEL_0 up", CONFIGURE)
     for model in site.models:
-        kind = [node for node in site.nodes if node.model == model or f"gpu:{model}:" in node.gres]
-        if lacking := compress(node.name for node in kind if model not in node.features):
-            message = f"{lacking}: no feature {model}, so a request for gpu:{model} cannot run there"
-            yield failure(message, f"Add {model} to their Features in slurm.conf.")
+        yield from _feature(site, model)
     for node in sharded:
         if "INVALID_REG" in node.states:
             fix = f"Run `slurmd -G` there, correct gres.conf, restart slurmd, and resume {node.name}."
@@ -84,6 +82,21 @@ def power_saving(site: Site) -> Iterator[Finding]:
         yield warning(message, "Set SuspendTime, and take GPU nodes out of SuspendExcNodes and SuspendExcParts.")
     else:
         yield ok(f"{compress(sleepers)} can sleep")
+
+
+def _feature(site: Site, model: str) -> Iterator[Finding]:
+    """A request for the model goes to the nodes with this feature, so all of their GPUs must be of it."""
+    own = models.own_feature(model)
+    feature = own if any(own in node.features for node in site.nodes) else model
+    whole = {node.name for node in site.nodes if node.model == model or models.gpu_types(node.gres) == [model]}
+    having = {node.name for node in site.nodes if feature in node.features}
+    if lacking := compress(whole - having):
+        message = f"{lacking}: no feature {feature}, so a request for gpu:{model} cannot run there"
+        yield failure(message, f"Add {feature} to their Features in slurm.conf.")
+    if others := compress(having - whole):
+        message = f"{others}: the feature {feature} on other GPUs, which a request for gpu:{model} can now get"
+        fix = f"Take it from them, or run `eaco configure` on a node with {model} GPUs, which picks another feature."
+        yield failure(message, fix)
 
 
 def _is_split(node: Node) -> bool:
