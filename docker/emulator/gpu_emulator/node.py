@@ -36,6 +36,7 @@ class Process:
     training: bool = False
     bully: bool = False
     stopped: bool = False
+    freezer: str | None = None  # of its cgroup
     work_s: float = 0.0
     speed: float = 0.0
     load: float = 0.0  # the share of its usual utilisation

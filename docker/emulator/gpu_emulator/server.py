@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_emulator import nvml_files, tuning
+from gpu_emulator import halts, nvml_files, tuning
 from gpu_emulator.link import Link, Message
 from gpu_emulator.node import Gpu, Node, Process
 
@@ -51,7 +51,7 @@ class Server:
         return listener
 
     def _notice_signals(self) -> bool:
-        changed = [process for process in self._node.processes if process.stopped != _is_stopped(process.pid)]
+        changed = [one for one in self._node.processes if one.stopped != halts.is_halted(one.pid, one.freezer)]
         for process in changed:
             process.stopped = not process.stopped
         return bool(changed)
@@ -101,7 +101,7 @@ class Server:
     def _attach(self, link: Link, workload: str, gpus: list[Gpu]) -> Message:
         pid, _ = _peer(link)
         context_mib = min(CONTEXT_MIB, *map(self._node.free_mib, gpus))
-        self._processes[link] = Process(pid, workload, gpus, context_mib)
+        self._processes[link] = Process(pid, workload, gpus, context_mib, freezer=halts.freezer_of(pid))
         self._node.processes.append(self._processes[link])
         return {"uuids": [gpu.uuid for gpu in gpus]}
 
@@ -143,11 +143,3 @@ def _inject(fault: str, gpu: Gpu) -> None:
         gpu.resets += 1
     else:
         gpu.faults.add(fault)
-
-
-def _is_stopped(pid: int) -> bool:
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:  # noqa: PTH123 (twice as fast as through Path)
-            return stat.read(512).rpartition(b") ")[2].startswith((b"T", b"t"))
-    except OSError:
-        return False
