@@ -3,7 +3,7 @@ VENV := .venv
 READY := $(VENV)/.installed
 SKIPPED := $(VENV)/skipped-tests
 
-.PHONY: demo test test-fast lint bench habits soak
+.PHONY: demo test test-fast lint bench habits soak real-gpu
 
 demo:
 	docker/cluster up
@@ -29,6 +29,10 @@ habits soak: $(READY)
 	docker/cluster down
 	docker/cluster up
 	$(VENV)/bin/python -m benchmarks.$@ $(ARGS)
+
+# With the Python that has PyTorch, and no virtual environment: a GPU machine may have no network.
+real-gpu:
+	$(PYTHON) -m benchmarks.real_gpu $(ARGS)
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "EaCO needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -107,6 +107,8 @@ int nvmlInitWithFlags(unsigned flags) {
 
 int nvmlShutdown(void) { return SUCCESS; }
 
+int nvmlSystemGetDriverVersion(char *version, unsigned size) { return copy(version, size, "emulated"); }
+
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *handle) {
     LOAD(index + 1);
     *handle = index + 1;

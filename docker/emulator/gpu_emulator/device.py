@@ -29,8 +29,12 @@ class Device:
         """Train from now on with this much memory on each GPU."""
         if (memory_mib, bully) != self._demand:
             self._demand = memory_mib, bully
-            if error := self._ask(do="train", memory_mib=memory_mib, bully=bully).get("error"):
-                raise OutOfMemory(f"CUDA out of memory. {error}")
+            self._allocate(do="train", memory_mib=memory_mib, bully=bully)
+
+    def rest(self, memory_mib: int) -> None:
+        """Hold this much memory, and do no work."""
+        self._demand = None
+        self._allocate(do="rest", memory_mib=memory_mib, bully=False)
 
     def work_s(self) -> float:
         """Solo seconds of work so far. They come from the clock, so a busy CPU slows nobody."""
@@ -38,6 +42,10 @@ class Device:
         while select.select([self._link.socket], [], [], 0)[0]:
             self._replies()
         return float(self._pace["work_s"] + self._pace["speed"] * max(0, now_s - self._pace["at_s"]))
+
+    def _allocate(self, **request: Any) -> None:
+        if error := self._ask(**request).get("error"):
+            raise OutOfMemory(f"CUDA out of memory. {error}")
 
     def _ask(self, **request: Any) -> Message:
         self._link.send(**request)

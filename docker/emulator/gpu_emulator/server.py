@@ -88,8 +88,8 @@ class Server:
         match request["do"]:
             case "attach":
                 return self._attach(link, request["workload"], gpus)
-            case "train":
-                return self._train(self._processes[link], request["memory_mib"], request["bully"])
+            case "train" | "rest":
+                return self._demand(self._processes[link], request)
             case "lock" | "unlock" | "limit":
                 return {"status": tuning.change(gpus[0], request, privileged=_peer(link)[1] in (0, os.geteuid()))}
             case "show":
@@ -105,12 +105,13 @@ class Server:
         self._node.processes.append(self._processes[link])
         return {"uuids": [gpu.uuid for gpu in gpus]}
 
-    def _train(self, process: Process, memory_mib: int, bully: bool) -> Message:
-        wanted_mib = memory_mib - process.memory_mib
+    def _demand(self, process: Process, request: Message) -> Message:
+        wanted_mib = request["memory_mib"] - process.memory_mib
         for index, gpu in enumerate(process.gpus):
             if wanted_mib > (free_mib := self._node.free_mib(gpu)):
                 return {"error": f"Tried to allocate {wanted_mib} MiB. GPU {index} has {free_mib} MiB free."}
-        process.memory_mib, process.bully, process.training = memory_mib, bully, True
+        process.memory_mib, process.bully = request["memory_mib"], request["bully"]
+        process.training = request["do"] == "train"
         return {}
 
     def _describe(self, gpu: Gpu) -> Message:

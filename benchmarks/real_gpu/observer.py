@@ -1,0 +1,86 @@
+"""Samples one GPU and the workers' logs, with the agent's own code."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pynvml
+
+from benchmarks.real_gpu.raw_calls import RawCalls
+from benchmarks.real_gpu.worker import Worker
+from eaco_slurm.agent.gpu.nvml import Card, Nvml, Reading
+from eaco_slurm.agent.jobs.processes import Member, User
+from eaco_slurm.agent.progress.watchers import FILES_WAIT_S, Watchers
+from eaco_slurm.errors import EacoError
+
+Sample = dict[str, Any]
+
+
+class Observer:
+    def __init__(self, end_at: float) -> None:
+        self._nvml, self._end_at = Nvml("this"), end_at
+        self.card = _choose(self._nvml)
+        self.driver: str = pynvml.nvmlSystemGetDriverVersion()
+        self.raw = RawCalls(self.card.uuid)
+        self._watchers = Watchers(FILES_WAIT_S)
+
+    def read(self) -> Reading:
+        (reading,) = (reading for reading in self._nvml.read() if reading.gpu.uuid == self.card.uuid)
+        return reading
+
+    def pids(self) -> set[int]:
+        return {process.pid for process in self.read().processes}
+
+    def watch(
+        self, workers: Sequence[Worker], seconds: float, sample_s: float, standing: Collection[Worker] = ()
+    ) -> list[Sample]:
+        """The first sample is taken at once, and the last after `seconds`."""
+        samples, start_at, count = [], time.monotonic(), max(round(seconds / sample_s), 1)
+        if start_at + seconds > self._end_at:
+            raise EacoError("its time is up")
+        for number in range(count + 1):
+            time.sleep(max(start_at + number * seconds / count - time.monotonic(), 0))
+            samples.append(self._sample(workers, standing))
+        return samples
+
+    def _sample(self, workers: Sequence[Worker], standing: Collection[Worker]) -> Sample:
+        at, reading = time.monotonic(), self.read()
+        user = User(os.geteuid(), os.getegid(), ())
+        jobs = {worker.pid: [Member(worker.pid, worker.pid, user, (worker.pid,))] for worker in workers}
+        speeds = {told.job: told.speed for told in self._watchers.collect(jobs, {worker.pid for worker in standing})}
+        names = {worker.nvml_pid: worker.name for worker in workers}
+        return {
+            "at": round(at, 4),
+            "gpu": asdict(reading.gpu),
+            "limit_mw": reading.tuning.limit_mw,
+            "processes": {names.get(one.pid, str(one.pid)): asdict(one) for one in reading.processes},
+            "speeds": {worker.name: speeds.get(worker.pid) for worker in workers},
+        }
+
+
+def _choose(nvml: Nvml) -> Card:
+    """The first free GPU among those in CUDA_VISIBLE_DEVICES, which are counted along the bus."""
+    cards = sorted(nvml.cards(), key=lambda card: card.bus)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = [name.strip() for name in visible.split(",") if name.strip()]
+        cards = [
+            card for name in names for at, card in enumerate(cards) if name == str(at) or card.uuid.startswith(name)
+        ]
+        if not cards:
+            raise EacoError(f"CUDA_VISIBLE_DEVICES={visible} names no whole GPU of this machine")
+    readings = {reading.gpu.uuid: reading for reading in nvml.read()}
+    obstacles = []
+    for card in cards:
+        if not (obstacle := _obstacle(readings[card.uuid])):
+            return card
+        obstacles.append(f"GPU {card.slot}: {obstacle}")
+    raise EacoError(f"it needs a GPU to itself ({'; '.join(obstacles)})")
+
+
+def _obstacle(reading: Reading) -> str | None:
+    if reading.processes:
+        return f"process {reading.processes[0].pid} uses it"
+    trouble = reading.gpu.trouble
+    return None if trouble == "the driver does not list its processes" else trouble  # which is worth recording
