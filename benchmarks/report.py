@@ -47,6 +47,10 @@ def made_up(jobs: int, now_s: int) -> Iterator[Row]:
         }
         fields |= {"shared_s": draw.random() * runtime_s * shares, "slowdown": 1 + draw.expovariate(25) * shares}
         fields |= {"predicted_slowdown": 1 + draw.random() / 10 * shares, "util_pct": draw.uniform(5, 95)}
+        fields |= {"watched_gpu_s": runtime_s, "busy_gpu_s": fields["util_pct"] / 100 * runtime_s}
+        idle_s = draw.random() ** 8 * runtime_s
+        fields |= {"held_idle_gpu_s": idle_s, "held_idle_energy_j": 130 * idle_s, "gpu_memory_mib": 32288}
+        fields |= {"others_gpu_s": fields["shared_s"] / 2, "interactive": number % 20 == 19}
         user = draw.randrange(USERS)
         fields |= {"user": f"user{user}", "account": f"lab{user // 10}", "name": f"train-{number}", "partition": "gpu"}
         fields |= {"nodes": f"node{number % NODES}", "peak_memory_mib": draw.randrange(32_000)}
