@@ -33,7 +33,8 @@ def as_html(profile: Results, budget: float) -> str:
         ],
         tables=[Table(label, HEADER, _cells(curve), notes=_findings(curve, budget)) for label, curve in curves],
         notes=[
-            "Figures are for each GPU and for the same work. A slower job also keeps the rest of its node busy longer."
+            "Figures are for each GPU and for the same work. A slower job also keeps the rest of its node busy longer.",
+            "A lock that costs energy is drawn at zero.",
         ],
     ).as_html()
 
@@ -51,7 +52,8 @@ def _rows(curve: Curve) -> list[_Row]:
     for point in curve.points:
         slowdown = fmean(speeds) / point.speed if speeds and point.speed else free_mhz / point.clock_mhz
         saved_pct = 100 * (1 - slowdown * point.power_w / free_w)
-        rows.append(_Row(point, slowdown, saved_pct, is_bound=not (speeds and point.speed)))
+        is_bound = bool(point.locked_mhz) and not (speeds and point.speed)
+        rows.append(_Row(point, slowdown, saved_pct, is_bound))
     return rows
 
 
