@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from unittest.mock import ANY
 
 import pytest
 
@@ -23,7 +24,8 @@ def test_marks_the_job_and_passes_every_other_word_on(login):
     traits = call.marker.traits
     assert call.marker == Marker(exact, workload, max_slowdown=1.3, checkpoint_signal="B:USR1", traits=traits)
     question = {"exact": exact, "workload": workload, "name": "a b", "gpus": 2, "max_slowdown": 1.3}
-    assert login.daemon.questions == [question | {"traits": list(traits._replace(sketch=""))}]
+    question |= {"traits": list(traits._replace(sketch="")), "restartable": True, "partition": "", "until_s": ANY}
+    assert login.daemon.questions == [question]
 
 
 def test_a_wrapped_command_gets_the_signature_of_its_plain_run(login):
