@@ -8,6 +8,8 @@ NODES = "node1", "node2", "node3", "node4"
 HOSTS = "controller", "daemon", "login", *NODES
 SITE = "/opt/source/docker/etc"  # a site before EaCO
 INSTALLED = "/tmp/as-installed"
+# The folders stay, since under some of Docker's storage drivers one that is made anew still holds the image's files.
+EMPTY_EACO = "find /etc/eaco -type f -delete"
 # A copy of /etc/slurm from before EaCO, as docs/install.md has its admin keep one.
 COPY_BEFORE_EACO = f"""mkdir /tmp/slurm-before-eaco; cd {SITE}
 cp slurm.conf gres.conf cgroup.conf job_submit.lua /tmp/slurm-before-eaco"""
@@ -47,7 +49,7 @@ def keep_installation(cluster):
     """Puts Slurm's files, EaCO's and its commands back when the test ends, and restarts both."""
 
     def put_back():
-        files = f"cd {INSTALLED}; rm -rf /etc/slurm/* /etc/eaco /tmp/slurm-before-eaco; cp -a slurm eaco /etc"
+        files = f"cd {INSTALLED}; rm -r /etc/slurm/* /tmp/slurm-before-eaco; {EMPTY_EACO}; cp -a slurm eaco /etc"
         on(cluster, HOSTS, f"{files}; cp -a --remove-destination bin/* /usr/local/bin; cd; rm -r {INSTALLED}")
         restart_slurm(cluster)
         restart_eaco(cluster)
@@ -60,4 +62,4 @@ def keep_installation(cluster):
 
 
 def restore_slurms_files(cluster):
-    on(cluster, HOSTS, "rm -r /etc/slurm && cp -a /tmp/slurm-before-eaco /etc/slurm")
+    on(cluster, HOSTS, "rm /etc/slurm/* && cp -a /tmp/slurm-before-eaco/* /etc/slurm")

@@ -11,7 +11,7 @@ from tests.cluster.harness import wait_for
 from tests.cluster.releases import RELEASE
 
 # Each writes its environment to NAME.SUFFIX, and ends with 3, so that a result is not just any success.
-BATCH = "env >NAME.batch; srun {step} -n1 {inside} env >NAME.step && exit 3"
+BATCH = "env >NAME.batch; srun {step} -n1 {inside} /usr/bin/env >NAME.step && exit 3"
 STEP = "env >NAME.step$SLURM_PROCID; exit 3"
 
 
@@ -80,8 +80,8 @@ def differences(found, expected):
 
 
 def with_hooks_broken(cluster, table):
-    """No host has EaCO's folder, except that the controller's is damaged and node1's epilog cannot find `eaco`."""
-    sites.on(cluster, [host for host in sites.HOSTS if host not in ("controller", "node1")], "rm -r /etc/eaco")
+    """No host has EaCO's files, except that the controller's is damaged and node1's epilog cannot find `eaco`."""
+    sites.on(cluster, [host for host in sites.HOSTS if host not in ("controller", "node1")], sites.EMPTY_EACO)
     cluster.admin("for file in /etc/eaco/*.lua /etc/eaco/eaco-*; do echo 'if (' >$file; done", host="controller")
     cluster.admin("rm /usr/local/bin/eaco; sed -i s,/opt/eaco/bin,/absent, /etc/eaco/eaco-epilog", host="node1")
     sites.restart(cluster, ["controller"], "slurmctld")
@@ -97,7 +97,7 @@ def back_out(cluster):
     cluster.admin("sv down /etc/sv/release-timer", host="controller")
     sites.restore_slurms_files(cluster)
     sites.restart_slurm(cluster)
-    sites.on(cluster, sites.HOSTS, "rm -rf /etc/eaco /usr/local/bin/eaco /usr/local/bin/eaco-sbatch")
+    sites.on(cluster, sites.HOSTS, f"{sites.EMPTY_EACO}; rm -f /usr/local/bin/eaco /usr/local/bin/eaco-sbatch")
 
 
 @pytest.mark.both_releases

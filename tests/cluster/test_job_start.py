@@ -7,7 +7,7 @@ import pytest
 from tests import containers
 from tests.cluster import sites
 
-PREPARED = "sh -c 'echo step 1 >>${EACO_PROGRESS_FILE:-/dev/null} && echo ${XLA_PYTHON_CLIENT_PREALLOCATE:-unset}'"
+PREPARED = "/bin/sh -c 'echo step 1 >>${EACO_PROGRESS_FILE:-/dev/null} && echo ${XLA_PYTHON_CLIENT_PREALLOCATE:-unset}'"
 IMAGE = "--container-image=any"
 
 

@@ -62,7 +62,7 @@ def old_site(cluster):
     sites.on(
         cluster,
         sites.HOSTS,
-        f"rm -r /etc/eaco/*; {settings} >/etc/eaco/eaco.toml; ln -sf {OLD}/eaco {OLD}/eaco-sbatch /usr/local/bin",
+        f"{sites.EMPTY_EACO}; {settings} >/etc/eaco/eaco.toml; ln -sf {OLD}/eaco {OLD}/eaco-sbatch /usr/local/bin",
     )
     for node in ("node1", "node4"):
         configure(cluster, node)
