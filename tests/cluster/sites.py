@@ -7,8 +7,10 @@ from tests.cluster.harness import wait_for
 NODES = "node1", "node2", "node3", "node4"
 HOSTS = "controller", "daemon", "login", *NODES
 SITE = "/opt/source/docker/etc"  # a site before EaCO
+LINK_COMMANDS = "ln -sf /opt/eaco/bin/eaco /opt/eaco/bin/eaco-sbatch /usr/local/bin"
 INSTALLED = "/tmp/as-installed"
 # The folders stay, since under some of Docker's storage drivers one that is made anew still holds the image's files.
+EMPTY_SLURM = "find /etc/slurm -type f -delete"
 EMPTY_EACO = "find /etc/eaco -type f -delete"
 # A copy of /etc/slurm from before EaCO, as docs/install.md has its admin keep one.
 COPY_BEFORE_EACO = f"""mkdir /tmp/slurm-before-eaco; cd {SITE}
@@ -49,17 +51,14 @@ def keep_installation(cluster):
     """Puts Slurm's files, EaCO's and its commands back when the test ends, and restarts both."""
 
     def put_back():
-        files = f"cd {INSTALLED}; rm -r /etc/slurm/* /tmp/slurm-before-eaco; {EMPTY_EACO}; cp -a slurm eaco /etc"
-        on(cluster, HOSTS, f"{files}; cp -a --remove-destination bin/* /usr/local/bin; cd; rm -r {INSTALLED}")
+        files = f"cd {INSTALLED}; rm -r /tmp/slurm-before-eaco; {EMPTY_SLURM}; {EMPTY_EACO}; cp -a slurm eaco /etc"
+        on(cluster, HOSTS, f"{files}; {LINK_COMMANDS}; cd; rm -r {INSTALLED}")
         restart_slurm(cluster)
         restart_eaco(cluster)
 
-    keep = (
-        f"mkdir -p {INSTALLED}/bin; cp -a /etc/slurm /etc/eaco {INSTALLED}; cp -a /usr/local/bin/eaco* {INSTALLED}/bin"
-    )
-    on(cluster, HOSTS, f"{keep}; {COPY_BEFORE_EACO}")
+    on(cluster, HOSTS, f"mkdir {INSTALLED}; cp -a /etc/slurm /etc/eaco {INSTALLED}; {COPY_BEFORE_EACO}")
     cluster.undo.callback(put_back)
 
 
 def restore_slurms_files(cluster):
-    on(cluster, HOSTS, "rm /etc/slurm/* && cp -a /tmp/slurm-before-eaco/* /etc/slurm")
+    on(cluster, HOSTS, f"{EMPTY_SLURM}; cp -a /tmp/slurm-before-eaco/* /etc/slurm")

@@ -83,7 +83,7 @@ def with_hooks_broken(cluster, table):
     """No host has EaCO's files, except that the controller's is damaged and node1's epilog cannot find `eaco`."""
     sites.on(cluster, [host for host in sites.HOSTS if host not in ("controller", "node1")], sites.EMPTY_EACO)
     cluster.admin("for file in /etc/eaco/*.lua /etc/eaco/eaco-*; do echo 'if (' >$file; done", host="controller")
-    cluster.admin("rm /usr/local/bin/eaco; sed -i s,/opt/eaco/bin,/absent, /etc/eaco/eaco-epilog", host="node1")
+    cluster.admin("sed -i 's,/usr/local/bin,,; s,/opt/eaco/bin,,' /etc/eaco/eaco-epilog", host="node1")
     sites.restart(cluster, ["controller"], "slurmctld")
     found = run(cluster, table)
     assert "drain" not in cluster.sh("sinfo -h -o %T")

@@ -47,8 +47,8 @@ def pyxis(cluster):
     build = f"gcc -shared -fPIC -DSLURM_VERSION_NUMBER={version} -o /home/like_pyxis.so -x c -"
     cluster.sh(build, user="root", stdin=source)
     hosts = "login", *sites.NODES
-    cluster.undo.callback(sites.on, cluster, hosts, "rm /etc/slurm/plugstack.conf")
-    sites.on(cluster, hosts, "echo required /home/like_pyxis.so >/etc/slurm/plugstack.conf")
+    cluster.undo.callback(sites.on, cluster, hosts, "rm /etc/slurm/plugstack.conf.d/pyxis.conf")
+    sites.on(cluster, hosts, "echo required /home/like_pyxis.so >/etc/slurm/plugstack.conf.d/pyxis.conf")
 
 
 @pytest.mark.confined

@@ -99,7 +99,7 @@ def test_a_site_of_the_last_release_upgrades_under_running_jobs(old_site):
     recorded = history()
     assert len(recorded) > 100
 
-    sites.on(cluster, sites.HOSTS, "ln -sf /opt/eaco/bin/eaco /opt/eaco/bin/eaco-sbatch /usr/local/bin")
+    sites.on(cluster, sites.HOSTS, sites.LINK_COMMANDS)
     assert "Take eaco-task-prolog out" in configure(cluster, "node1")
     cluster.admin(f"cp {OLD}/wrappers/eaco-task-prolog /etc/eaco", host="node2")  # a site may have its own copy
     reconfigure(cluster)
