@@ -12,7 +12,7 @@ from eaco_slurm.slurm.read import cluster
 
 
 def variables(nvml: Nvml) -> dict[str, str]:
-    """This environment, with what the task prolog gives a job that shares."""
+    """This environment, with what eaco-job-start gives a job that shares."""
     given = dict(os.environ, SLURM_OVERLAP="1")  # or the second srun of a pair would wait for the first
     if not given.get("CUDA_VISIBLE_DEVICES"):
         given["CUDA_VISIBLE_DEVICES"] = _free_gpu(nvml)

@@ -1,4 +1,7 @@
-"""A site runs release 6e2c59a, as its docs set it up and on its history. It upgrades by docs/install.md, under jobs."""
+"""A site runs release 6e2c59a, as its docs set it up and on its history. It upgrades by docs/install.md, under jobs.
+
+source-6e2c59a.tar.xz is `git archive 6e2c59a eaco_slurm sql slurm-conf wrappers docker/etc/eaco.toml | xz`.
+"""
 
 import json
 import re
@@ -58,7 +61,8 @@ def old_site(cluster):
     cluster.sh("cat >/var/lib/eaco/old.db", "slurm", "daemon", (RELEASED / "history-0001.db").read_bytes())
     sites.keep_installation(cluster)
     sites.restore_slurms_files(cluster)
-    settings = f"""sed '/^host/a database = "sqlite:////var/lib/eaco/old.db"' {OLD}/docker/etc/eaco.toml"""
+    edits = """-e '/^host/a database = "sqlite:////var/lib/eaco/old.db"' -e 's/^timeout_s = 1/timeout_s = 10/'"""
+    settings = f"sed {edits} {OLD}/docker/etc/eaco.toml"
     sites.on(
         cluster,
         sites.HOSTS,

@@ -47,7 +47,7 @@ def _epilog(site: Site) -> Iterator[Finding]:
         return  # only the nodes have it
     if not any(scripts.runs(setting, script, folder) for setting in named):
         message = "without EaCO's epilog, a job can start under the last one's lock, for up to one sample"
-        yield warning(message, f"Set Epilog={scripts.FOLDER / script}, or call that from your own.")
+        yield warning(message, f"Put the line `{scripts.FOLDER / script} || true` in an Epilog that every node has.")
 
 
 def _gpus(site: Site) -> Iterator[Finding]:
