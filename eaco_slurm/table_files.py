@@ -4,7 +4,7 @@ import csv
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -87,6 +87,10 @@ def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
 
 
 def read_lines(path: Path) -> list[str]:
+    return read_any_text(path).split("\n")
+
+
+def read_any_text(path: Path) -> str:
     """Slurm lets a job's name hold any byte, so one that is not UTF-8 gets a warning, and the file is still read."""
     text = read_text(path, errors="replace")
     if "\0" in text:
@@ -94,7 +98,7 @@ def read_lines(path: Path) -> list[str]:
     if (position := text.find("\ufffd")) >= 0:
         line = text.count("\n", 0, position) + 1
         log.warning("%s, line %d: letters that are not UTF-8 are lost; save the file as UTF-8 to keep them", path, line)
-    return text.split("\n")
+    return text
 
 
 def filled_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -125,10 +129,12 @@ def read_rows(
     least_cells: int,
     decimal_mark: str = ".",
     unescaped: str | None = None,
+    on_misfit: Callable[[str], None] | None = None,
 ) -> Iterator[Row]:
     """The rows below the header, without empty ones and without the header where it comes again.
 
     `unescaped` says that the file quotes nothing, and names the column to which any extra delimiters belong.
+    `on_misfit` is told of each row with too many or too few values, which is otherwise refused.
     """
     body = ("" if line == header.text else line + "\n" for line in lines[header.line :])
     if unescaped:
@@ -152,7 +158,11 @@ def read_rows(
             if any("\n" in cell for cell in named.values()):
                 raise EacoError(f"{where}: a quote is not closed, or a value has a line break in it")
             if any(cells[width:]) or len(cells) < least_cells:
-                raise EacoError(f"{where}: {len(cells)} values where {width} are expected")
+                fault = f"{where}: {len(cells)} values where {width} are expected"
+                if on_misfit is None:
+                    raise EacoError(fault)
+                on_misfit(fault)
+                continue
             yield Row(where, named, decimal_mark)
     except csv.Error as error:
         raise EacoError(f"{path}, line {lines_read + 1}: {error}") from error

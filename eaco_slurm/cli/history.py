@@ -8,7 +8,8 @@ import click
 
 from eaco_slurm import settings
 from eaco_slurm.api import client
-from eaco_slurm.slurm.formats.dumps import DumpedJob, read_dump
+from eaco_slurm.slurm.formats.dumped_job import DumpedJob
+from eaco_slurm.slurm.formats.dumps import read_dump
 
 RUNS_PER_REQUEST = 300  # with the longest names, these still fit one request
 
@@ -46,7 +47,10 @@ def import_(file: Path, fields: str | None, user: str | None) -> None:
     elif user:
         raise click.UsageError(f"--user is for a profile, and {file} is not one")
     else:
-        _import_dump(daemon, read_dump(file, fields))
+        dump = read_dump(file, fields)
+        _import_dump(daemon, dump.jobs)
+        if dump.faults:
+            click.echo(dump.passed_over())
 
 
 def _import_dump(daemon: settings.Daemon, jobs: Sequence[DumpedJob]) -> None:

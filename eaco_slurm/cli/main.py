@@ -8,8 +8,8 @@ import click
 from eaco_slurm.errors import EacoError
 
 COMMANDS = (
-    *("agent", "cap", "configure", "daemon", "doctor", "explain", "history", "hook", "pause", "profile", "release"),
-    *("report", "resume", "simulate", "status"),
+    *("agent", "assess", "cap", "configure", "daemon", "doctor", "explain", "history", "hook", "pause", "profile"),
+    *("release", "report", "resume", "simulate", "status"),
 )
 
 

@@ -13,7 +13,7 @@ from eaco_slurm.report import jobs as by_job
 from eaco_slurm.report.source import Source
 from eaco_slurm.report.totals import NAMES, PERIODS
 
-_TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S"])
+TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S"])
 _FORMATS = ("table", "csv", "json", "html")
 
 
@@ -22,8 +22,8 @@ _FORMATS = ("table", "csv", "json", "html")
 @click.option("--by", type=click.Choice(["job", *NAMES, *PERIODS], False), default="job", help="What a row is.")
 @click.option("--user", help="Only this user's jobs. Anyone but an admin sees only their own.")
 @click.option("--account", help="Only this account's jobs.")
-@click.option("--since", type=_TIME, metavar="TIME", help="Jobs that ran after this local time: 2026-03-01[T08:00].")
-@click.option("--until", type=_TIME, metavar="TIME", help="Jobs that started before this local time.")
+@click.option("--since", type=TIME, metavar="TIME", help="Jobs that ran after this local time: 2026-03-01[T08:00].")
+@click.option("--until", type=TIME, metavar="TIME", help="Jobs that started before this local time.")
 @click.option("--over-budget", is_flag=True, help="Only the jobs that took longer than their budget.")
 @click.option("--idle", is_flag=True, help="Only the jobs that left their GPUs idle for most of their time.")
 @click.option("--format", "form", type=click.Choice(_FORMATS, False), help="By default, the file's suffix, or table.")
@@ -63,7 +63,7 @@ def report(
     suffix = Path(output).suffix[1:].lower()
     form = "json" if as_json else form or (suffix if suffix in _FORMATS else "table")
     ids = tuple(job for listed in jobs for job in listed.split(","))
-    source = Source(settings.load().daemon, ids, user, account, _seconds(since), _seconds(until), over_budget, idle)
+    source = Source(settings.load().daemon, ids, user, account, seconds(since), seconds(until), over_budget, idle)
     _write(_parts(source, by, form), output)
 
 
@@ -79,7 +79,7 @@ def _write(parts: Iterator[bytes], output: str) -> None:
         raise EacoError(f"cannot write the report to {output}: {error.strerror}") from error
 
 
-def _seconds(time: datetime | None) -> float | None:
+def seconds(time: datetime | None) -> float | None:
     return None if time is None else max(time, datetime(1970, 1, 2)).timestamp()
 
 

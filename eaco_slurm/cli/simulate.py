@@ -1,25 +1,25 @@
 """`eaco simulate`: compares the policies on a scenario, or on a site's own accounting dump."""
 
 import json
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, TextIO
 
 import click
 
 from eaco_slurm import settings
-from eaco_slurm.errors import EacoError
+from eaco_slurm.cli.long_runs import check_writable, progress, writing
 from eaco_slurm.settings import Settings
 from eaco_slurm.sim import summary
+from eaco_slurm.sim.dump.nodes import MOST_GPUS, NodeOptions
+from eaco_slurm.sim.dump.savings import Savings
+from eaco_slurm.sim.dump.trace import DumpTrace
 from eaco_slurm.sim.folder import DEFAULT, read_scenario
 from eaco_slurm.sim.page import page
-from eaco_slurm.sim.replay import assumptions, replay, replayable, scenarios_of
+from eaco_slurm.sim.replay.windows import SAMPLE_JOBS
 from eaco_slurm.sim.results import Result, write_schedule
 from eaco_slurm.sim.run import ONE_LEVER, POLICIES, REFERENCE, run
 from eaco_slurm.sim.scenario import Scenario
+from eaco_slurm.slurm.formats.dump_nodes import MOST_GPUS_PER_NODE, read_nodes
 from eaco_slurm.slurm.formats.dumps import read_dump
 
 PATH = click.Path(path_type=Path)
@@ -41,10 +41,14 @@ PATH = click.Path(path_type=Path)
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--sacct", type=PATH, metavar="FILE", help="Replay a dump of sacct --parsable2 or sacct --json.")
 @click.option("--fields", metavar="A,B,...", help="The columns of a dump that has no header, as given to sacct -o.")
+@click.option("--sinfo", type=PATH, metavar="FILE", help="The dump's nodes, as written by: sinfo -a -N -o '%N %G %R'")
+@click.option("--nodes", type=click.IntRange(1, MOST_GPUS), help="The number of the dump's nodes, if they are alike.")
+@click.option("--gpus-per-node", type=click.IntRange(1, MOST_GPUS_PER_NODE), help="The size of the dump's nodes.")
 @click.option(
-    "--gpus-per-node",
-    type=click.IntRange(1, 64),
-    help="The size of the dump's nodes.  [default: the most that any job had on one]",
+    "--sample",
+    type=click.IntRange(1),
+    metavar="JOBS",
+    help=f"Of a longer dump, replay windows with about so many jobs.  [default: {SAMPLE_JOBS}]",
 )
 def simulate(
     scenario_dir: Path | None,
@@ -55,7 +59,10 @@ def simulate(
     as_json: bool,
     sacct: Path | None,
     fields: str | None,
+    sinfo: Path | None,
+    nodes: int | None,
     gpus_per_node: int | None,
+    sample: int | None,
 ) -> None:
     """Simulate a cluster under EaCO and the baselines. Needs neither Slurm nor GPUs.
 
@@ -66,21 +73,27 @@ def simulate(
     Examples:
       eaco simulate --html page.html
       eaco simulate my-scenario --policy eaco --schedule out.csv
-      eaco simulate --sacct dump.txt
+      eaco simulate --sacct dump.txt --sinfo nodes.txt
     """
     chosen = list(dict.fromkeys(policies))
     if sacct:
         if scenario_dir or schedule:
             raise click.UsageError("--sacct goes with neither SCENARIO_DIR nor --schedule.")
-        _check_writable(html)
-        _replay(sacct, fields, gpus_per_node, chosen or [REFERENCE, "eaco"], seed, html, as_json)
+        if sinfo and (nodes or gpus_per_node):
+            raise click.UsageError("--sinfo lists the nodes, so it goes with neither --nodes nor --gpus-per-node.")
+        site, options = settings.load(), NodeOptions(read_nodes(sinfo) if sinfo else None, nodes, gpus_per_node)
+        trace = DumpTrace(read_dump(sacct, fields), str(sacct), options, site)
+        check_writable(html)
+        _replay(Savings(trace, site, chosen or [REFERENCE, "eaco"], sample or SAMPLE_JOBS, seed), html, as_json)
         return
-    if fields or gpus_per_node:
-        raise click.UsageError("--fields and --gpus-per-node describe a dump, so they need --sacct.")
+    if fields or sinfo or nodes or gpus_per_node or sample:
+        raise click.UsageError(
+            "--fields, --sinfo, --nodes, --gpus-per-node and --sample are for a dump, so they need --sacct."
+        )
     if schedule and len(chosen) > 1 and "eaco" not in chosen:
         raise click.UsageError("--schedule writes one policy's schedule; name only one, or include eaco.")
     scenario = read_scenario(scenario_dir or DEFAULT)
-    _check_writable(schedule, html)
+    check_writable(schedule, html)
     _compare(scenario, chosen or list(POLICIES), seed, schedule, html, as_json)
 
 
@@ -90,67 +103,33 @@ def _compare(
     results = {result.policy: result for result in _run_all(policies, settings.load(), seed, scenario)}
     shown = [results[policy] for policy in policies]
     if schedule:
-        with _writing(schedule) as file:
+        with writing(schedule) as file:
             write_schedule(results.get("eaco", shown[0]).stretches, file)
     if html:
-        with _writing(html) as file:
+        with writing(html) as file:
             file.write(page(scenario.name, shown, results[REFERENCE]))
     rows = [summary.row_of(result, results[REFERENCE]) for result in shown]
     if as_json:
         click.echo(json.dumps({"scenario": scenario.name, "jobs": len(scenario.jobs), "seed": seed, "policies": rows}))
         return
     cluster = scenario.cluster
-    size = f"{len(scenario.jobs):,} jobs on {cluster.nodes} nodes of {cluster.gpus_per_node} GPUs"
+    size = f"{len(scenario.jobs):,} jobs on {len(cluster.nodes)} nodes of {cluster.nodes[0].gpus} GPUs"
     click.echo(f"{scenario.name}, simulated: {size}. Savings are against {REFERENCE}; a sleeping node draws nothing.\n")
     click.echo(summary.table(rows, summary.POLICY_COLUMNS))
 
 
-def _replay(
-    dump: Path, fields: str | None, gpus: int | None, policies: list[str], seed: int, html: Path | None, as_json: bool
-) -> None:
-    site, jobs = settings.load(), read_dump(dump, fields)
-    scenarios = scenarios_of(jobs, str(dump), site, gpus)
-    replays = replay(scenarios, partial(_run_all, policies, site, seed))
-    references = {one.mix: one for one in replays if one.result.policy == REFERENCE}
-    shown = [one for one in replays if one.result.policy in policies]
+def _replay(savings: Savings, html: Path | None, as_json: bool) -> None:
+    with progress("replaying", savings.steps) as step:
+        savings.run(step)
     if html:
-        with _writing(html) as file:
-            light = [one.result for one in shown if one.mix == "light"]
-            file.write(page(f"{dump.name}, light mix, nodes that sleep", light, references["light"].result))
-    rows = [summary.replay_row(one, references[one.mix]) for one in shown]
-    assumed, ran = assumptions(scenarios["light"], site), len(replayable(jobs))
-    if as_json:
-        click.echo(json.dumps({"jobs": len(jobs), "replayed": ran, "seed": seed, "assumed": assumed, "policies": rows}))
-        return
-    click.echo(f"Simulated: the {ran:,} of the dump's {len(jobs):,} jobs that ran on GPUs.\n")
-    click.echo(summary.table(rows, summary.REPLAY_COLUMNS))
-    if "eaco" in policies:
-        sleeping, idling = (summary.saving_range(rows, "eaco", f"{kind}energy_saved_pct") for kind in ("", "idling_"))
-        click.echo(f"\nEaCO would save {sleeping} if empty nodes sleep, and {idling} if they idle.")
-    click.echo("\nA dump does not say how jobs use their GPUs. Assumed:\n" + "\n".join(f"- {line}" for line in assumed))
+        with writing(html) as file:
+            file.write(savings.as_html())
+    click.echo(json.dumps(savings.as_json()) if as_json else savings.as_text())
 
 
 def _run_all(policies: Sequence[str], site: Settings, seed: int, scenario: Scenario) -> list[Result]:
     results = []
     for policy in dict.fromkeys((REFERENCE, *policies)):
-        jobs, label = len(scenario.jobs), f"simulating {policy:<12}"
-        with click.progressbar(length=jobs, label=label, file=sys.stderr, update_min_steps=jobs // 200 + 1) as bar:
-            results.append(run(scenario, policy, site.policy, seed, partial(bar.update, 1), site.clocks))
-            bar.update(jobs)
+        with progress(f"simulating {policy:<12}", len(scenario.jobs)) as step:
+            results.append(run(scenario, policy, site.policy, seed, step, site.clocks))
     return results
-
-
-def _check_writable(*paths: Path | None) -> None:
-    """Fail before a long run, not after it."""
-    for path in filter(None, paths):
-        with _writing(path, "a"):
-            pass
-
-
-@contextmanager
-def _writing(path: Path, mode: Literal["w", "a"] = "w") -> Iterator[TextIO]:
-    try:
-        with path.open(mode, encoding="utf-8", newline="") as file:
-            yield file
-    except OSError as error:
-        raise EacoError(f"cannot write {path}: {error.strerror}") from error

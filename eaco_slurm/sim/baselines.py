@@ -7,7 +7,7 @@ from statistics import fmean
 from eaco_slurm.core import lifecycle
 from eaco_slurm.core.actions import Action, EndLease, Place, Restart
 from eaco_slurm.core.lifecycle import Timing
-from eaco_slurm.core.model import Gpu, Job, Node, Phase, Reading, Running, Signature, Snapshot
+from eaco_slurm.core.model import Gpu, Job, Node, Phase, Reading, Running, Signature, Snapshot, Waiting
 from eaco_slurm.core.reasons import Code, Reason
 from eaco_slurm.core.rules import Rules
 
@@ -69,25 +69,28 @@ class FifoPacked:
         if not snapshot.waiting:
             return
         first = min(snapshot.waiting, key=lambda waiting: (waiting.queued_at, waiting.rank.number))
-        if place := self._place(first.job, snapshot, first.queued_at):
+        if place := self._place(first, snapshot):
             yield place
         else:
             leased = (waiting for waiting in snapshot.waiting if waiting.leased_until > snapshot.now_s)
             yield from (EndLease(waiting.job.id, FULL) for waiting in leased)
 
-    def _place(self, job: Job, snapshot: Snapshot, queued_at: float) -> Place | None:
+    def _place(self, waiting: Waiting, snapshot: Snapshot) -> Place | None:
+        job, queued_at = waiting.job, waiting.queued_at
+        allowed = [node for node in snapshot.nodes if waiting.may_use(node.name)]
+
         def used_gpus(node: Node) -> int:
             return sum((node.name, slot) in self._residents for slot in range(node.gpu_count))
 
         if not job.shares:
             return None
-        nodes = sorted(snapshot.nodes, key=used_gpus, reverse=True)
+        nodes = sorted(allowed, key=used_gpus, reverse=True)
         if gpus := _least_loaded(job, nodes, lambda gpu, _: None if gpu in self._residents else 0.0):
             return Place(job.id, FREE, gpus, queued_at=queued_at)
         if not (job.restartable and self._readings(job)):
             return None
-        gpus = _least_loaded(job, list(snapshot.nodes), lambda gpu, node: self._load_pct(job, gpu, node))
-        highest = max(waiting.rank.priority for waiting in snapshot.waiting)
+        gpus = _least_loaded(job, allowed, lambda gpu, node: self._load_pct(job, gpu, node))
+        highest = max(other.rank.priority for other in snapshot.waiting)
         return Place(job.id, FULL, gpus, priority=highest + 1, queued_at=queued_at) if gpus else None
 
     def _load_pct(self, job: Job, gpu: Gpu, node: Node) -> float | None:

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from eaco_slurm.core.model import ClockRange
 from eaco_slurm.errors import EacoError
-from eaco_slurm.sim.scenario import Arrival, AtClock, Cluster, MeasuredSet, Scenario, Workload
+from eaco_slurm.sim.scenario import Arrival, AtClock, Cluster, Machine, MeasuredSet, Scenario, Workload
 from eaco_slurm.table_files import Row, read_table
 from eaco_slurm.text_files import parse_toml, read_text
 
@@ -27,12 +28,40 @@ CLUSTER_RANGES = {
     "max_clock_mhz": (1, 10**4),
     "clock_step_mhz": (1, 10**4),
 }
-CLUSTER_KEYS = [field.name for field in fields(Cluster)]
 CLOCK_KEYS = "min_clock_mhz", "max_clock_mhz", "clock_step_mhz"
 WHOLE_KEYS = "nodes", "gpus_per_node", *CLOCK_KEYS
 JOB_COLUMNS = "job", "submit_s", "user", "name", "gpus", "time_limit_s", "checkpoint_s", "duration_s", "workload"
 OPTIONAL_JOB_COLUMNS = "account", "restartable", "prints_progress"
 LONGEST_S = 10 * 365 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterFile:
+    """The keys of cluster.toml."""
+
+    nodes: int
+    gpus_per_node: int
+    gpu_memory_mib: float
+    gpu_idle_w: float
+    node_base_w: float
+    sleep_after_s: float
+    max_slowdown: float
+    backfill: bool = False
+    boot_s: float = 0
+    min_clock_mhz: int | None = None
+    max_clock_mhz: int | None = None
+    clock_step_mhz: int | None = None
+
+    def cluster(self) -> Cluster:
+        size = self.gpus_per_node, self.gpu_memory_mib, self.gpu_idle_w, self.node_base_w
+        nodes = tuple(Machine(str(index), *size) for index in range(self.nodes))
+        clocks = None
+        if self.min_clock_mhz and self.max_clock_mhz and self.clock_step_mhz:
+            clocks = ClockRange(self.min_clock_mhz, self.max_clock_mhz, self.clock_step_mhz)
+        return Cluster(nodes, self.sleep_after_s, self.max_slowdown, self.backfill, self.boot_s, clocks)
+
+
+CLUSTER_KEYS = [field.name for field in fields(ClusterFile)]
 
 
 def read_scenario(folder: Path) -> Scenario:
@@ -44,10 +73,10 @@ def read_scenario(folder: Path) -> Scenario:
     sets = _read_sets(folder / "sets.csv", names)
     jobs = _read_jobs(folder / "jobs.csv", cluster, names)
     curves = _read_curves(folder / "curves.csv", cluster, names) if (folder / "curves.csv").exists() else {}
-    return Scenario(folder.resolve().name, cluster, workloads, sets, jobs, curves)
+    return Scenario(folder.resolve().name, cluster.cluster(), workloads, sets, jobs, curves, cluster.gpu_idle_w)
 
 
-def _read_cluster(path: Path) -> Cluster:
+def _read_cluster(path: Path) -> ClusterFile:
     text = read_text(path, errors="replace")  # only a comment can hold a letter that is not ASCII
     try:
         table = parse_toml(text)
@@ -66,7 +95,7 @@ def _read_cluster(path: Path) -> Cluster:
         raise EacoError(f"{path}, line {len(text.splitlines()) or 1}: the file ends without {', '.join(missing)}")
     if values.get("min_clock_mhz", 0) > values.get("max_clock_mhz", 0):
         raise EacoError(f"{path}, line {_line_of_key(text, 'min_clock_mhz')}: min_clock_mhz is above max_clock_mhz")
-    return Cluster(**values)
+    return ClusterFile(**values)
 
 
 def _cluster_value(key: str, value: object) -> bool | int | float:
@@ -87,7 +116,7 @@ def _cluster_value(key: str, value: object) -> bool | int | float:
 
 
 def _missing_keys(values: Mapping[str, object]) -> list[str]:
-    needed = [field.name for field in fields(Cluster) if field.default is MISSING]
+    needed = [field.name for field in fields(ClusterFile) if field.default is MISSING]
     if any(key in values for key in CLOCK_KEYS):
         needed += CLOCK_KEYS
     return [key for key in needed if key not in values]
@@ -99,7 +128,7 @@ def _line_of_key(text: str, key: str) -> int:
     return next((number for number, line in enumerate(text.split("\n"), 1) if pattern.match(line)), 1)
 
 
-def _read_workloads(path: Path, cluster: Cluster) -> dict[str, Workload]:
+def _read_workloads(path: Path, cluster: ClusterFile) -> dict[str, Workload]:
     workloads: dict[str, Workload] = {}
     seen = set()
     for row in read_table(path, ("workload", "util_pct", "mem_peak_mib", "gpu_power_w")):
@@ -130,7 +159,7 @@ def _read_sets(path: Path, known: Mapping[str, str]) -> dict[tuple[str, ...], Me
     return sets
 
 
-def _read_curves(path: Path, cluster: Cluster, known: Mapping[str, str]) -> dict[str, tuple[AtClock, ...]]:
+def _read_curves(path: Path, cluster: ClusterFile, known: Mapping[str, str]) -> dict[str, tuple[AtClock, ...]]:
     rows: dict[str, dict[float, AtClock]] = {}
     highest: dict[str, Row] = {}
     for row in read_table(path, ("workload", "clock_mhz", "speed", "gpu_power_w")):
@@ -150,7 +179,7 @@ def _read_curves(path: Path, cluster: Cluster, known: Mapping[str, str]) -> dict
     return {name: tuple(sorted(curve.values())) for name, curve in rows.items()}
 
 
-def _read_jobs(path: Path, cluster: Cluster, known: Mapping[str, str]) -> tuple[Arrival, ...]:
+def _read_jobs(path: Path, cluster: ClusterFile, known: Mapping[str, str]) -> tuple[Arrival, ...]:
     jobs: dict[str, Arrival] = {}
     for row in read_table(path, JOB_COLUMNS, OPTIONAL_JOB_COLUMNS):
         job_id, gpus = row.text("job"), row.number("gpus", 1, cluster.nodes * cluster.gpus_per_node)

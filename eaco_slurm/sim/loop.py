@@ -9,16 +9,17 @@ from typing import Protocol
 
 from eaco_slurm.core.actions import Action, Answer, EndLease, Lease, Resume, SetClock
 from eaco_slurm.core.clocks.tuner import Tuner
-from eaco_slurm.core.model import ClockRange, Reading, Snapshot
+from eaco_slurm.core.model import Reading, Snapshot
 from eaco_slurm.core.reasons import Code
 from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.daemon.executor import Done
 from eaco_slurm.daemon.scheduler import Scheduler
 from eaco_slurm.errors import EacoError
 from eaco_slurm.settings import Settings
+from eaco_slurm.sim.admission import Admission
 from eaco_slurm.sim.results import Sample
-from eaco_slurm.sim.scenario import Cluster, Scenario
-from eaco_slurm.sim.sensor import TICK_S, Sensors
+from eaco_slurm.sim.scenario import Scenario
+from eaco_slurm.sim.sensor import Sensors
 from eaco_slurm.sim.slurm.controller import Controller, Listener
 from eaco_slurm.sim.slurm.gateway import SimulatedSlurm
 from eaco_slurm.sim.slurm.jobs import SimJob
@@ -69,7 +70,8 @@ class Simulation(Listener):
         self._controller = Controller(setup, self)
         self._slurm = SimulatedSlurm(self._controller)
         self._scheduler = Scheduler(settings, self._slurm, policy.decide, _refuse_failure) if policy else None
-        self._sensors = Sensors(scenario, seed)
+        self._sensors = Sensors(scenario, seed, settings.policy)
+        self._admissions = {job.partition: Admission(scenario.cluster.queue_depth) for job in scenario.jobs}
         self._jobs: dict[Life, SimJob] = {}
         self._lives: dict[SimJob, Life] = {}
         self._events: list[tuple[float, Event, int, Life | None]] = []  # time, kind, version, job
@@ -107,6 +109,9 @@ class Simulation(Listener):
     def started(self, job: SimJob) -> None:
         life, self._progressed_at = self._lives[job], self.world.now_s
         self._on_gpus[job.id] = life
+        admission = self._admissions[life.arrival.partition]
+        if life.first_start_s is None and (next_in_line := admission.after_start_of(life)):
+            self._plan(self.world.now_s, Event.ARRIVAL, next_in_line)
         touched = self.world.start(life, job.gpus)
         if self._policy:
             self._sensors.start(life, job.id, self.world.now_s)
@@ -135,8 +140,8 @@ class Simulation(Listener):
     def powered(self, node: SimNode) -> None:
         self.world.set_awake(node.name, node.awake)
         is_up = node.awake and node.up_at <= self._controller.now_s
-        cluster, fresh = self._scenario.cluster, frozenset(range(node.spec.gpus if is_up else 0))
-        health = Health(cluster.gpu_memory_mib, fresh, clocks=_clock_range(cluster))
+        fresh = frozenset(range(node.spec.gpus if is_up else 0))
+        health = Health(self.world.nodes[node.name].gpu_memory_mib, fresh, clocks=self._scenario.cluster.clocks)
         self._observed = Observed({**self._observed.health, node.name: health})
 
     def _step(self, now_s: float) -> bool:
@@ -159,6 +164,8 @@ class Simulation(Listener):
         if life is None:
             return True
         if kind is Event.ARRIVAL:
+            if not self._admissions[life.arrival.partition].admits(life):
+                return False
             job = self._controller.submit(submission_of(life.arrival, self._scenario.cluster, bool(self._policy)))
             self._jobs[life], self._lives[job] = job, life
             return True
@@ -212,7 +219,8 @@ class Simulation(Listener):
     def _review_at(self) -> float:
         """The daemon looks all the time. Here it is woken with the readings that follow the end of a round."""
         review_at = self._tuner.next_review_at if self._tuner else math.inf
-        return review_at if review_at == math.inf else math.ceil(review_at / TICK_S) * TICK_S
+        tick_s = self._sensors.tick_s
+        return review_at if review_at == math.inf else math.ceil(review_at / tick_s) * tick_s
 
     def _poll_soon(self) -> None:
         if self._poll_at <= self.world.now_s:
@@ -247,12 +255,6 @@ class Simulation(Listener):
 def _can_wait(action: Action) -> bool:
     """Whether the daemon need not look at the result before its next reading."""
     return isinstance(action, Answer | Lease | EndLease | SetClock) or action.reason.code is Code.TIME_LOST
-
-
-def _clock_range(cluster: Cluster) -> ClockRange | None:
-    if cluster.min_clock_mhz and cluster.max_clock_mhz and cluster.clock_step_mhz:
-        return ClockRange(cluster.min_clock_mhz, cluster.max_clock_mhz, cluster.clock_step_mhz)
-    return None
 
 
 def _refuse_failure(done: Done) -> None:

@@ -7,7 +7,6 @@ from itertools import combinations
 
 from eaco_slurm.sim.scenario import Scenario
 
-SWITCH_EFFICIENCY = 0.96  # speed kept for each extra job, in a set that nobody measured
 LEAST_SPEED = 0.001  # far below the lowest row of a curve
 
 
@@ -32,12 +31,12 @@ class Physics:
             self._states[key] = self._locked(names, lock_mhz) if names and lock_mhz else self._work_out(names)
         return self._states[key]
 
-    def fits(self, names: list[str]) -> bool:
+    def fits(self, names: list[str], memory_mib: float) -> bool:
         workloads = self._scenario.workloads
-        return sum(workloads[name].mem_peak_mib for name in names) <= self._scenario.cluster.gpu_memory_mib
+        return sum(workloads[name].mem_peak_mib for name in names) <= memory_mib
 
     def _work_out(self, names: tuple[str, ...]) -> GpuState:
-        workloads, idle_w = self._scenario.workloads, self._scenario.cluster.gpu_idle_w
+        workloads, idle_w = self._scenario.workloads, self._scenario.idle_w
         measured = self._scenario.sets.get(names)
         speeds = dict(zip(names, measured.speeds, strict=True)) if measured else self._unmeasured_speeds(names)
         parts_w = {name: (workloads[name].gpu_power_w - idle_w) * speeds[name] for name in names}
@@ -48,12 +47,14 @@ class Physics:
         return GpuState(speeds, {name: part_w * scale for name, part_w in parts_w.items()}, power_w, clock_mhz)
 
     def _free_mhz(self, name: str) -> float:
-        curve = self._scenario.curves.get(name)
-        return curve[-1].clock_mhz if curve else self._scenario.cluster.max_clock_mhz or 0
+        if curve := self._scenario.curves.get(name):
+            return curve[-1].clock_mhz
+        clocks = self._scenario.cluster.clocks
+        return clocks.highest_mhz if clocks else 0
 
     def _locked(self, names: tuple[str, ...], lock_mhz: int) -> GpuState:
         """Each job's watts follow its curve, and all slow as the slowest does."""
-        free, idle_w = self.state(names), self._scenario.cluster.gpu_idle_w
+        free, idle_w = self.state(names), self._scenario.idle_w
         alone = {name: self._at_clock(name, lock_mhz) for name in names}
         slowest = min(speed for speed, _ in alone.values())
         parts_w = {name: (alone[name][1] - idle_w) * free.speeds[name] for name in names}
@@ -80,7 +81,7 @@ class Physics:
 
     def _unmeasured_speeds(self, names: tuple[str, ...]) -> dict[str, float]:
         load = sum(self._scenario.workloads[name].util_pct for name in names) / 100
-        speeds = dict.fromkeys(names, SWITCH_EFFICIENCY ** (len(names) - 1) / max(1.0, load))
+        speeds = dict.fromkeys(names, self._scenario.switch_efficiency ** (len(names) - 1) / max(1.0, load))
         for pair in combinations(names, 2):
             if pair in self._scenario.sets:
                 for name, speed in self.state(pair).speeds.items():

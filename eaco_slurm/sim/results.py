@@ -47,10 +47,7 @@ def figures_of(world: World, lives: Sequence[Life], grace_s: float) -> Figures:
         runtime_s += life.end_s - life.first_start_s
         total_s += life.end_s - life.arrival.submit_s
         duration_s += life.arrival.duration_s
-        late += (
-            life.end_s - life.first_start_s
-            > life.arrival.duration_s * world.cluster.max_slowdown + grace_s + life.earned_s
-        )
+        late += life.is_over_budget(world.cluster.max_slowdown, grace_s)
     return Figures(
         world.energy_j / JOULES_PER_KWH,
         world.awake_s / 3600,

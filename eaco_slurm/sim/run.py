@@ -1,17 +1,17 @@
 """Runs a policy, by its name, on a scenario."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from eaco_slurm.core.policy import Policy
+from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.rules import ClockRules, Rules
 from eaco_slurm.settings import Energy, Settings
 from eaco_slurm.sim import loop
 from eaco_slurm.sim.baselines import FifoPacked, Gandiva
 from eaco_slurm.sim.results import Result, figures_of
 from eaco_slurm.sim.scenario import Cluster, Scenario
-from eaco_slurm.sim.sensor import TICK_S, WARMUP_S
-from eaco_slurm.sim.submissions import RESTART_S, setup_of
+from eaco_slurm.sim.submissions import setup_of
 
 POLICIES: dict[str, Callable[[Rules], loop.Policy | None]] = {
     "fifo": lambda rules: None,  # Slurm alone
@@ -32,23 +32,38 @@ def run(
     on_finish: Callable[[], None] = lambda: None,
     clocks: ClockRules | None = None,
 ) -> Result:
-    """`on_finish` is called for each job that ends. Clocks are on if the scenario has curves."""
-    cluster = scenario.cluster
-    rules = _simulated(rules or Rules(), cluster)
-    is_eaco = policy in ("eaco", *ONE_LEVER)
-    is_tuned = is_eaco and bool(scenario.curves) and policy != SHARING_ALONE
-    clocks = ClockRules(enabled=is_tuned, queue_slowdown=(clocks or ClockRules()).queue_slowdown)
-    settings = Settings(policy=rules, clocks=clocks, energy=Energy(cluster.node_base_w, cluster.gpu_idle_w))
-    # The packing baselines stretch no limits, and are not held to them.
-    setup = setup_of(cluster, enforces_time_limits=is_eaco or policy == REFERENCE, has_shards=policy != CLOCKS_ALONE)
-    if is_eaco:
-        eaco = Policy(rules, clocks=clocks)
-        simulation = loop.Simulation(scenario, setup, settings, eaco, seed, eaco.tuner if is_tuned else None)
-    else:
-        simulation = loop.Simulation(scenario, setup, settings, POLICIES[policy](rules), seed)
+    """A scenario of a folder, whose nodes are alike. `on_finish` is called for each job that ends."""
+    node = scenario.cluster.nodes[0]
+    settings = Settings(
+        policy=_simulated(rules or Rules(), scenario.cluster),
+        clocks=ClockRules(queue_slowdown=(clocks or ClockRules()).queue_slowdown),
+        energy=Energy(node.base_w, node.gpu_idle_w),
+    )
+    simulation = simulation_of(scenario, policy, settings, seed)
     simulation.run(on_finish)
-    figures = figures_of(simulation.world, simulation.lives, rules.grace_s)
+    figures = figures_of(simulation.world, simulation.lives, settings.policy.grace_s)
     return Result(policy, figures, simulation.samples, simulation.world.stretches)
+
+
+def simulation_of(
+    scenario: Scenario, policy: str, settings: Settings, seed: int, history: Iterable[Run] = ()
+) -> loop.Simulation:
+    """Clocks are on if the scenario has curves. EaCO starts out knowing the runs of `history`."""
+    rules, is_eaco = settings.policy, policy in ("eaco", *ONE_LEVER)
+    is_tuned = is_eaco and bool(scenario.curves) and policy != SHARING_ALONE
+    settings = replace(settings, clocks=replace(settings.clocks, enabled=is_tuned))
+    setup = setup_of(
+        scenario.cluster,
+        rules.restart_s,
+        enforces_time_limits=is_eaco or policy == REFERENCE,  # the packing baselines stretch no limits
+        has_shards=policy != CLOCKS_ALONE,
+    )
+    if not is_eaco:
+        return loop.Simulation(scenario, setup, settings, POLICIES[policy](rules), seed)
+    eaco = Policy(rules, clocks=settings.clocks)
+    for earlier in history:
+        eaco.learn(earlier)
+    return loop.Simulation(scenario, setup, settings, eaco, seed, eaco.tuner if is_tuned else None)
 
 
 def _simulated(rules: Rules, cluster: Cluster) -> Rules:
@@ -57,9 +72,9 @@ def _simulated(rules: Rules, cluster: Cluster) -> Rules:
     return replace(
         rules,
         max_slowdown=cluster.max_slowdown,
-        reading_s=TICK_S,
-        warmup_s=WARMUP_S,
-        restart_s=RESTART_S,
+        reading_s=usual.reading_s,
+        warmup_s=usual.warmup_s,
+        restart_s=usual.restart_s,
         trial_s=usual.trial_s,
         grace_s=usual.grace_s,
         max_pause_s=usual.max_pause_s,

@@ -1,30 +1,50 @@
 """A scenario: a cluster, its jobs, and the truth about them that a policy learns only through readings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from eaco_slurm.core.model import ClockRange
+from eaco_slurm.sim.slurm.site import PARTITION
+
+SWITCH_EFFICIENCY = 0.96  # speed kept for each extra job, in a set that nobody measured
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    name: str
+    gpus: int
+    gpu_memory_mib: float
+    gpu_idle_w: float
+    base_w: float
+    model: str = "gpu"
+
+    @property
+    def static_w(self) -> float:
+        """What it draws for being awake."""
+        return self.base_w + self.gpus * self.gpu_idle_w
+
+
+class QueueDepth(NamedTuple):
+    """The most jobs that wait in one partition. Later ones are submitted as these start."""
+
+    in_all: float = math.inf
+    per_user: float = math.inf
+
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
-    nodes: int
-    gpus_per_node: int
-    gpu_memory_mib: float
-    gpu_idle_w: float
-    node_base_w: float
+    nodes: tuple[Machine, ...]
     sleep_after_s: float  # infinite where nodes never sleep
     max_slowdown: float
     backfill: bool = False
     boot_s: float = 0
-    # The clocks that a GPU can be locked at. All three are None where it cannot.
-    min_clock_mhz: int | None = None
-    max_clock_mhz: int | None = None
-    clock_step_mhz: int | None = None
-
-    @property
-    def static_w(self) -> float:
-        """What a node draws for being awake."""
-        return self.node_base_w + self.gpus_per_node * self.gpu_idle_w
+    clocks: ClockRange | None = None  # None where GPUs cannot be locked
+    partitions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # beside the one of all nodes
+    gpu_pools: Mapping[str, int] = field(default_factory=dict)  # the GPUs that the jobs of each may hold together
+    has_power_saving: bool = False  # Slurm says so, even if it exempts every node
+    queue_depth: QueueDepth = field(default_factory=QueueDepth)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +54,7 @@ class Workload:
     util_pct: float
     mem_peak_mib: float
     gpu_power_w: float
+    speed: float | None = None  # in its own units; None draws one from its name
 
 
 class AtClock(NamedTuple):
@@ -64,6 +85,11 @@ class Arrival:
     account: str = ""  # only jobs of one account share a GPU
     restartable: bool = True
     prints_progress: bool = True  # hidden from the policy
+    nodes: int | None = None  # None for as few as hold it
+    partition: str = PARTITION
+    gpu_pools: tuple[str, ...] = ()
+    digests: tuple[str, str] | None = None  # of its command and of its workload; None takes both from its name
+    is_plain: bool = False  # it comes through sbatch under any policy
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,3 +100,5 @@ class Scenario:
     sets: Mapping[tuple[str, ...], MeasuredSet]
     jobs: tuple[Arrival, ...]
     curves: Mapping[str, tuple[AtClock, ...]] = field(default_factory=dict)  # each from its lowest clock up
+    idle_w: float = 0.0  # the part of the watts in workloads, sets and curves that a GPU draws when idle
+    switch_efficiency: float = SWITCH_EFFICIENCY

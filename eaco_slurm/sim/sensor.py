@@ -7,11 +7,10 @@ import zlib
 from collections.abc import Iterator
 
 from eaco_slurm.core.model import Reading
+from eaco_slurm.core.rules import Rules
 from eaco_slurm.sim.scenario import Scenario, Workload
 from eaco_slurm.sim.world import Life
 
-TICK_S = 30.0  # between readings
-WARMUP_S = 60.0  # before a job's first reading
 NOISE = 0.03
 # While nothing changes the readings thin out. A policy is told less than a real agent would tell it, never more,
 # and a run takes a tenth of the time.
@@ -22,13 +21,13 @@ LOCKED_GAP = 16  # the most ticks between readings under a lock
 
 
 class Sensor:
-    def __init__(self, life: Life, job_id: str, workload: Workload, seed: int, now_s: float) -> None:
-        self.warm_at, self.tick = now_s + WARMUP_S, 0  # of its next reading
+    def __init__(self, life: Life, job_id: str, workload: Workload, seed: int, now_s: float, warm_at: float) -> None:
+        self.warm_at, self.tick = warm_at, 0  # of its next reading
         self._job_id = job_id
         self._life, self._workload = life, workload
         # Each try has noise of its own, so that no job's readings depend on another job.
         self._gauss = random.Random(f"{seed} {life.arrival.id} {life.evictions}").gauss
-        self._unit = 0.5 * 100 ** (zlib.crc32(life.arrival.workload.encode()) / 2**32)
+        self._unit = workload.speed or 0.5 * 100 ** (zlib.crc32(life.arrival.workload.encode()) / 2**32)
         self._steady = {True: 0, False: 0}
         self.read_s, self._work_s, self._busy_s, self._energy_j = now_s, life.work_s, life.busy_s, life.energy_j
         self._locks: set[int | None] = {None}  # that have held since the last reading
@@ -77,7 +76,8 @@ class Sensor:
 class Sensors:
     """The sensors of all running jobs, each read at its tick."""
 
-    def __init__(self, scenario: Scenario, seed: int) -> None:
+    def __init__(self, scenario: Scenario, seed: int, rules: Rules) -> None:
+        self.tick_s, self._warmup_s = rules.reading_s, rules.warmup_s
         self._scenario, self._seed = scenario, seed
         self._sensors: dict[Life, Sensor] = {}
         self._due: dict[int, list[Life]] = {}
@@ -85,12 +85,12 @@ class Sensors:
 
     @property
     def next_at(self) -> float:
-        return self._ticks[0] * TICK_S if self._ticks else math.inf
+        return self._ticks[0] * self.tick_s if self._ticks else math.inf
 
     def start(self, life: Life, job_id: str, now_s: float) -> None:
         workload = self._scenario.workloads[life.arrival.workload]
-        sensor = self._sensors[life] = Sensor(life, job_id, workload, self._seed, now_s)
-        self._plan(life, math.ceil(sensor.warm_at / TICK_S))
+        sensor = self._sensors[life] = Sensor(life, job_id, workload, self._seed, now_s, now_s + self._warmup_s)
+        self._plan(life, max(math.ceil(sensor.warm_at / self.tick_s), math.floor(now_s / self.tick_s) + 1))
 
     def stop(self, life: Life) -> None:
         self._sensors.pop(life, None)
@@ -104,7 +104,7 @@ class Sensors:
     def catch_up(self, life: Life, now_s: float) -> Reading | None:
         """The reading that has been put off, before the job's lock changes. An agent would have given it by now."""
         sensor = self._sensors[life]
-        return sensor.read(now_s) if now_s >= max(sensor.read_s + TICK_S, sensor.warm_at) else None
+        return sensor.read(now_s) if now_s >= max(sensor.read_s + self.tick_s, sensor.warm_at) else None
 
     def note_lock(self, life: Life, now_s: float) -> None:
         self._sensors[life].note_lock(now_s)
@@ -112,7 +112,7 @@ class Sensors:
 
     def _read_soon(self, life: Life, now_s: float) -> None:
         sensor = self._sensors[life]
-        tick = max(math.floor(now_s / TICK_S) + 1, math.ceil(sensor.read_s / TICK_S) + 1)
+        tick = max(math.floor(now_s / self.tick_s) + 1, math.ceil(sensor.read_s / self.tick_s) + 1)
         if now_s >= sensor.warm_at and sensor.tick != tick:
             self._plan(life, tick)
 

@@ -8,18 +8,19 @@ from eaco_slurm.api.marker import Marker
 from eaco_slurm.sim.scenario import Arrival, Cluster
 from eaco_slurm.sim.slurm.site import NodeSpec, Setup, Submission
 
-RESTART_S = 120.0
 
-
-def setup_of(cluster: Cluster, enforces_time_limits: bool, has_shards: bool = True) -> Setup:
-    nodes = [NodeSpec(str(index), cluster.gpus_per_node) for index in range(cluster.nodes)]
+def setup_of(cluster: Cluster, restart_s: float, *, enforces_time_limits: bool, has_shards: bool) -> Setup:
+    nodes = [NodeSpec(node.name, node.gpus, node.model) for node in cluster.nodes]
     return Setup(
         nodes=tuple(node if has_shards else replace(node, shards=0) for node in nodes),
         backfill=cluster.backfill,
         enforces_time_limits=enforces_time_limits,
         sleep_after_s=cluster.sleep_after_s,
         boot_s=cluster.boot_s,
-        completing_s=RESTART_S,
+        completing_s=restart_s,
+        partitions=cluster.partitions,
+        qos_limits=cluster.gpu_pools,
+        has_power_saving=cluster.has_power_saving,
         min_job_age_s=0,
     )
 
@@ -27,15 +28,21 @@ def setup_of(cluster: Cluster, enforces_time_limits: bool, has_shards: bool = Tr
 def submission_of(arrival: Arrival, cluster: Cluster, marked: bool) -> Submission:
     """All that Slurm, and so a policy, may know of a job before it runs."""
     # A job without a name is like no other. One that outlasts its limit had that extended.
-    digest = (arrival.name or f"job {arrival.id}").encode(errors="replace")
-    digest_hex = f"{zlib.crc32(digest):08x}{zlib.adler32(digest):08x}"
+    exact, workload = arrival.digests or (digest_of(arrival.name or f"job {arrival.id}"),) * 2
     limit_s = arrival.time_limit_s and max(arrival.time_limit_s, arrival.duration_s)
     return Submission(
         arrival.user,
         arrival.gpus,
-        nodes=math.ceil(arrival.gpus / cluster.gpus_per_node),
+        nodes=arrival.nodes or math.ceil(arrival.gpus / cluster.nodes[0].gpus),
         account=arrival.account or "everyone",
         name=arrival.name,
         limit_min=math.ceil(limit_s / 60) if limit_s else None,
-        marker=Marker(digest_hex, digest_hex, restartable=arrival.restartable) if marked else None,
+        marker=Marker(exact, workload, restartable=arrival.restartable) if marked and not arrival.is_plain else None,
+        partition=arrival.partition,
+        qos=arrival.gpu_pools,
     )
+
+
+def digest_of(name: str) -> str:
+    encoded = name.encode(errors="replace")
+    return f"{zlib.crc32(encoded):08x}{zlib.adler32(encoded):08x}"

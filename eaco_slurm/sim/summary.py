@@ -5,8 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from eaco_slurm.report import text
-from eaco_slurm.sim.replay import Replay
-from eaco_slurm.sim.results import Result, saved_pct
+from eaco_slurm.sim.results import Figures, Result, saved_pct
 
 Row = dict[str, Any]
 POLICY_COLUMNS = {
@@ -19,35 +18,19 @@ POLICY_COLUMNS = {
     "over_budget_jobs": ("over budget", "{}"),
     "evictions": ("restarts", "{}"),
 }
-REPLAY_COLUMNS = {
-    "mix": ("mix", "{}"),
-    "policy": ("policy", "{}"),
-    "energy_kwh": ("nodes sleep", "{:,.1f} kWh"),
-    "energy_saved_pct": ("saved", "{:z.1f}%"),
-    "idling_energy_kwh": ("nodes idle", "{:,.1f} kWh"),
-    "idling_energy_saved_pct": ("saved", "{:z.1f}%"),
-    "runtime_increase_pct": ("runtime", "{:+z.1f}%"),
-    "over_budget_jobs": ("over budget", "{}"),
-}
 
 
 def row_of(result: Result, reference: Result) -> Row:
-    own, base = result.figures, reference.figures
+    return compared(result.policy, result.figures, reference.figures)
+
+
+def compared(policy: str, own: Figures, base: Figures) -> Row:
     figures = asdict(own) | {
         "energy_saved_pct": saved_pct(own.energy_kwh, base.energy_kwh),
         "gpu_energy_saved_pct": saved_pct(own.gpu_energy_kwh, base.gpu_energy_kwh),
         "total_time_saved_pct": saved_pct(own.mean_total_time_s, base.mean_total_time_s),
     }
-    return {"policy": result.policy} | {key: round(value, 3) + 0 for key, value in figures.items()}
-
-
-def replay_row(replay: Replay, reference: Replay) -> Row:
-    return {
-        "mix": replay.mix,
-        **row_of(replay.result, reference.result),
-        "idling_energy_kwh": round(replay.idling_kwh, 3),
-        "idling_energy_saved_pct": round(saved_pct(replay.idling_kwh, reference.idling_kwh), 3),
-    }
+    return {"policy": policy} | {key: round(value, 3) + 0 for key, value in figures.items()}
 
 
 def cells_of(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> list[list[str]]:
@@ -59,8 +42,3 @@ def cells_of(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> list[l
 def table(rows: Sequence[Row], columns: dict[str, tuple[str, str]]) -> str:
     header, *body = cells_of(rows, columns)
     return text.table(header, body, right=set(header) - {"mix", "policy"})
-
-
-def saving_range(rows: Sequence[Row], policy: str, key: str) -> str:
-    values = [row[key] for row in rows if row["policy"] == policy]
-    return " to ".join(dict.fromkeys(f"{value:z.1f}%" for value in (min(values), max(values))))

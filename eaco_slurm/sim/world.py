@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from eaco_slurm.core.model import Gpu
 from eaco_slurm.sim.physics import GpuState, Physics
-from eaco_slurm.sim.scenario import Arrival, Scenario
+from eaco_slurm.sim.scenario import Arrival, Machine, Scenario
 
 Ending = Literal["continues", "evicted", "done"]
 
@@ -30,6 +30,7 @@ class Life:
     gpus: tuple[Gpu, ...] = ()
     paused: bool = False
     shared: bool = False
+    has_shared: bool = False
     speed: float = 0.0
     power_w: float = 0.0  # per GPU, above idle
     lock_mhz: int | None = None
@@ -53,6 +54,10 @@ class Life:
         self.energy_j += self.power_w * (now_s - self.updated_s)
         self.updated_s = now_s
 
+    def is_over_budget(self, max_slowdown: float, grace_s: float) -> bool:
+        assert self.end_s is not None and self.first_start_s is not None
+        return self.end_s - self.first_start_s > self.arrival.duration_s * max_slowdown + grace_s + self.earned_s
+
     def next_milestone(self) -> tuple[float, bool]:
         """When it reaches its next checkpoint or its end at its present speed, and whether that is the end."""
         arrival = self.arrival
@@ -63,6 +68,7 @@ class Life:
 
 @dataclass(slots=True)
 class Device:
+    node: Machine
     state: GpuState
     lives: list[Life] = field(default_factory=list)
     overfull: bool = False
@@ -71,12 +77,16 @@ class Device:
 class World:
     def __init__(self, scenario: Scenario) -> None:
         self.cluster = scenario.cluster
+        self.nodes = {node.name: node for node in scenario.cluster.nodes}
         self.now_s = 0.0
         self.stretches: list[Stretch] = []
         self.awake: set[str] = set()
         self.awake_s = 0.0  # summed over nodes
         self.work_j = 0.0  # the GPUs' energy above idle
         self.taken_s = 0.0  # summed over the GPUs that have a job
+        self.peak_w = 0.0
+        self._static_j = self._static_w = 0.0  # of the awake nodes
+        self._taken_idle_j = self._taken_idle_w = 0.0  # of the GPUs that have a job
         self._work_w, self._taken = 0.0, 0
         self._physics = Physics(scenario)
         self._devices: dict[Gpu, Device] = {}
@@ -90,24 +100,32 @@ class World:
 
     @property
     def energy_j(self) -> float:
-        return self.work_j + self.awake_s * self.cluster.static_w
+        return self.work_j + self._static_j
 
     @property
     def gpu_energy_j(self) -> float:
         """Of the GPUs, while they have a job."""
-        return self.work_j + self.taken_s * self.cluster.gpu_idle_w
+        return self.work_j + self._taken_idle_j
 
     def advance(self, now_s: float) -> None:
-        self.taken_s += self._taken * (now_s - self.now_s)
-        self.work_j += self._work_w * (now_s - self.now_s)
-        self.awake_s += len(self.awake) * max(min(now_s, self._charged_until) - self.now_s, 0.0)
+        if now_s == self.now_s:
+            return
+        passed_s, charged_s = now_s - self.now_s, max(min(now_s, self._charged_until) - self.now_s, 0.0)
+        self.taken_s += self._taken * passed_s
+        self._taken_idle_j += self._taken_idle_w * passed_s
+        self.work_j += self._work_w * passed_s
+        self.awake_s += len(self.awake) * charged_s
+        self._static_j += self._static_w * charged_s
+        self.peak_w = max(self.peak_w, self._work_w + self._static_w)
         self.now_s = now_s
 
     def set_awake(self, node: str, awake: bool) -> None:
-        if awake:
+        if awake and node not in self.awake:
             self.awake.add(node)
-        else:
-            self.awake.discard(node)
+            self._static_w += self.nodes[node].static_w
+        elif not awake and node in self.awake:
+            self.awake.remove(node)
+            self._static_w -= self.nodes[node].static_w
 
     def start(self, life: Life, gpus: tuple[Gpu, ...]) -> list[Life]:
         """This and the next three return the jobs whose company has changed."""
@@ -116,8 +134,9 @@ class World:
             life.first_start_s = self.now_s
         for gpu in gpus:
             if gpu not in self._devices:
-                self._devices[gpu] = Device(self._physics.state(()))
-            self._taken += not self._devices[gpu].lives
+                self._devices[gpu] = Device(self.nodes[gpu.node], self._physics.state(()))
+            if not self._devices[gpu].lives:
+                self._count_taken(gpu, 1)
             self._devices[gpu].lives.append(life)
         return self._rebalance(gpus)
 
@@ -143,8 +162,13 @@ class World:
             life.work_s = life.checkpoints * life.arrival.checkpoint_s
         for gpu in gpus:
             self._devices[gpu].lives.remove(life)
-            self._taken -= not self._devices[gpu].lives
+            if not self._devices[gpu].lives:
+                self._count_taken(gpu, -1)
         return self._rebalance(gpus)
+
+    def _count_taken(self, gpu: Gpu, change: int) -> None:
+        self._taken += change
+        self._taken_idle_w += change * self.nodes[gpu.node].gpu_idle_w
 
     def _close_stretch(self, life: Life, ending: Ending) -> None:
         if self.now_s > life.stretch_s or ending != "continues":
@@ -161,7 +185,8 @@ class World:
             state = self._physics.state(names, lock_mhz)
             self._work_w += state.power_w - device.state.power_w
             device.state = state
-            device.overfull = not self._physics.fits([life.arrival.workload for life in device.lives])
+            in_memory = [life.arrival.workload for life in device.lives]
+            device.overfull = not self._physics.fits(in_memory, device.node.gpu_memory_mib)
             touched |= dict.fromkeys(device.lives)
         for life in touched:
             self._set_speed(life)
@@ -171,6 +196,7 @@ class World:
         life.advance(self.now_s)
         devices, name = [self._devices[gpu] for gpu in life.gpus], life.arrival.workload
         life.shared = any(len(device.lives) > 1 for device in devices)
+        life.has_shared |= life.shared
         life.speed = life.power_w = life.busy = 0.0
         if not life.paused:
             life.speed = min(0.0 if device.overfull else device.state.speeds[name] for device in devices)

@@ -93,3 +93,8 @@ def test_an_admin_pauses_and_resumes(daemon):
 def test_a_user_cannot_announce_the_end_of_a_job(daemon):
     with pytest.raises(Refused, match="only an epilog"):
         daemon.call("/v1/job-ended", {}, "user1")
+
+
+def test_only_admins_assess(daemon):
+    assert "only an admin" in daemon.run("assess", user="user1").stderr
+    assert "holds no GPU job" in daemon.run("assess", user="admin1").stderr

@@ -19,7 +19,7 @@ HEADER = "workload,clock_mhz,speed,gpu_power_w\n"
 def curved(small):
     """Each workload gives up a third of its draw above idle for a tenth of its speed."""
     scenario = read_scenario(small)
-    idle_w = scenario.cluster.gpu_idle_w
+    idle_w = scenario.idle_w
     rows = [
         f"{name},{mhz},{speed},{idle_w + part * (workload.gpu_power_w - idle_w):.1f}\n"
         for name, workload in scenario.workloads.items()

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from eaco_slurm.errors import EacoError
+from eaco_slurm.slurm.formats.dump_nodes import read_nodes
 from eaco_slurm.slurm.formats.dumps import read_dump
 
 HEADER = "JobID|User|JobName|Account|Start|End|Elapsed|State|Timelimit|AllocTRES"
@@ -38,8 +39,14 @@ def dump(tmp_path):
     return write
 
 
+def jobs_of(path, fields=None):
+    dump = read_dump(path, fields)
+    assert dump.faults == []
+    return dump.jobs
+
+
 def test_steps_running_jobs_jobs_that_never_started_and_bars_in_names(dump):
-    jobs = read_dump(dump(f"{HEADER}\n{ROWS}"))
+    jobs = jobs_of(dump(f"{HEADER}\n{ROWS}"))
     assert [(job.id, job.name, job.state, job.gpus, job.nodes, job.elapsed_s, job.time_limit_s) for job in jobs] == [
         ("1", "a|b", "COMPLETED", 8, 2, 90000, 172800),
         ("2_7", "run", "RUNNING", 1, 1, 1800, None),
@@ -50,38 +57,36 @@ def test_steps_running_jobs_jobs_that_never_started_and_bars_in_names(dump):
 
 
 def test_other_forms_of_the_same_dump_read_the_same(dump):
-    jobs = read_dump(dump(f"{HEADER}\n{ROWS}"))
-    assert read_dump(dump(ROWS), HEADER.replace("|", ",").replace("JobName", "jobname%40")) == jobs
-    assert (
-        read_dump(dump(f"\ufeffJanuary\n\n{HEADER.upper()}\n{ROWS}\n{HEADER.upper()}\n".replace("\n", "\r\n"))) == jobs
-    )
-    assert read_dump(dump(f"{HEADER}\n{ROWS}".replace("\n", "|\n"))) == jobs
+    jobs = jobs_of(dump(f"{HEADER}\n{ROWS}"))
+    assert jobs_of(dump(ROWS), HEADER.replace("|", ",").replace("JobName", "jobname%40")) == jobs
+    assert jobs_of(dump(f"\ufeffJanuary\n\n{HEADER.upper()}\n{ROWS}\n{HEADER.upper()}\n".replace("\n", "\r\n"))) == jobs
+    assert jobs_of(dump(f"{HEADER}\n{ROWS}".replace("\n", "|\n"))) == jobs
 
 
 def test_a_dump_with_another_delimiter(dump):
     text = f"{HEADER}\n{ROWS}".replace("a|b", "ab")
-    assert read_dump(dump(text.replace("|", ";"))) == read_dump(dump(text))
+    assert jobs_of(dump(text.replace("|", ";"))) == jobs_of(dump(text))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("text", [f"{HEADER}\n{ROWS}", json.dumps({"jobs": [ENTRY]})], ids=["parsable", "json"])
 def test_a_dump_saved_by_windows_reads_the_same(text, encoding, dump, caplog):
     path = dump(text.replace("user1", "jürgen"))
-    jobs = read_dump(path)
+    jobs = jobs_of(path)
     path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
-    assert read_dump(path) == jobs
+    assert jobs_of(path) == jobs
     assert not caplog.text
 
 
 def test_a_name_that_is_not_utf8_is_warned_of_and_the_rest_is_read(dump, caplog):
     path = dump("")
     path.write_text(f"{HEADER}\n{ROWS}".replace("cpu|lab", "müsli|lab"), encoding="cp1252")
-    assert [job.name for job in read_dump(path)] == ["a|b", "run", "run", "m\ufffdsli"]
+    assert [job.name for job in jobs_of(path)] == ["a|b", "run", "run", "m\ufffdsli"]
     assert "dump, line 6: letters that are not UTF-8 are lost" in caplog.text
 
 
 def test_json(dump):
-    [job] = read_dump(dump(json.dumps({"jobs": [ENTRY]})))
+    [job] = jobs_of(dump(json.dumps({"jobs": [ENTRY]})))
     assert (job.id, job.gpus, job.state, job.elapsed_s, job.time_limit_s) == ("5", 2, "COMPLETED", 60, 300)
 
 
@@ -94,11 +99,12 @@ def test_json(dump):
         (f"{HEADER}\n{ROWS}".replace("a|b", '"ab').replace("|", ";"), "line 2: a quote is not closed"),
         (f"{HEADER}\n{ROWS.splitlines()[1]}", "line 2: every JobID has a dot"),
         (HEADER.replace("AllocTRES", "NCPUS"), "line 1: the field AllocTRES is missing"),
-        (f"{HEADER}\n{ROWS}5|user2", "line 7: 2 values where 10 are expected"),
-        (f"{HEADER}\n{ROWS}".replace("30:00", "long"), "line 4: Elapsed is 'long'"),
-        (f"{HEADER}\n{ROWS}".replace("2025-01-01T01:00:00", "01/02/2025"), "line 4: Start is '01/02/2025'"),
+        (f"{HEADER}\n5|user2", "line 2: 2 values where 10 are expected"),
+        (f"{HEADER}\n{ROWS}".replace("2025-01-01T", "01/02/2025 "), "line 2: Start is '01/02/2025 00:00:00'"),
+        (f"{HEADER}\n{ROWS}" + ROWS.replace("2025-01-01T", "01/02/2025 "), "line 7: Start is '01/02/2025 00:00:00'"),
+        ('{"jobs": []}\n{"jobs": []}', "line 2: a second JSON object begins"),
         ('{"jobs": [\n{', "line 2: not valid JSON"),
-        (f'{{"jobs": [{json.dumps(ENTRY)},\n\n{{}}]}}', "line 3: job number 2 has no 'time'"),
+        ('{"jobs": [\n{}]}', "line 2: job number 1 has no 'time'"),
     ],
 )
 def test_a_malformed_dump_is_refused_with_file_line_and_cause(text, message, dump):
@@ -113,33 +119,79 @@ def test_a_damaged_dump_is_read_or_refused_and_never_crashes(text, dump):
         at = draw.randrange(len(text))
         junk = draw.choice(["", "|", "\n", "-", "9" * 400, "²", "null", "[]", '"', "{}", "1e999"])
         try:
-            read_dump(dump(text[:at] + junk + text[at + draw.randint(0, 4) :]))
+            faults = read_dump(dump(text[:at] + junk + text[at + draw.randint(0, 4) :])).faults
         except EacoError as error:
-            refused += 1
-            assert ", line " in str(error)
+            faults = [str(error)]
+        refused += bool(faults)
+        assert not faults or ", line " in faults[0]
     assert refused > 50
 
 
-def test_a_replay_gives_a_range_and_says_what_it_assumed(dump, simulate):
-    rows = (
-        f"{n}|user1|model{n % 8}|lab|2025-01-01T{n // 2:02}:{n % 2}0:00|Unknown|10:00:00|RUNNING|12:00:00|gres/gpu=4"
-        for n in range(40)
-    )
-    path = dump("\n".join([HEADER, *rows]))
-    heavy, light = json.loads(simulate("--sacct", path, "--json", "--policy", "eaco").stdout)["policies"]
-    assert 0 <= heavy["energy_saved_pct"] < light["energy_saved_pct"] > light["idling_energy_saved_pct"] > 0
-    text = simulate("--sacct", path).stdout
-    assert "if empty nodes sleep" in text and "Assumed:" in text
+@pytest.mark.parametrize(
+    ("odd", "fault"),
+    [
+        ("5|user2", "line 2: 2 values where 10 are expected"),
+        ("sacct: error: a warning", "line 2: 1 values where 10 are expected"),
+        (ROWS.splitlines()[2].replace("30:00", "long"), "line 2: Elapsed is 'long'"),
+        (ROWS.splitlines()[0].replace("2025-01-02", "2024-01-02"), "line 2: End 2024-01-02T01:00:00 is before Start"),
+    ],
+)
+def test_one_odd_row_is_passed_over_and_counted(odd, fault, dump):
+    jobs, read = jobs_of(dump(f"{HEADER}\n{ROWS}")), read_dump(dump(f"{HEADER}\n{odd}\n{ROWS}"))
+    assert (read.jobs, len(read.faults)) == (jobs, 1)
+    assert f"Passed over 1 odd row: {dump('')}, {fault}" in read.passed_over()
 
 
-def test_a_dump_without_gpu_jobs_says_so(dump, simulate):
-    assert "none of its 1 jobs ran on a GPU" in simulate("--sacct", dump(f"{HEADER}\n{ROWS.splitlines()[-1]}")).stderr
+def test_one_odd_entry_of_json_is_passed_over_and_counted(dump):
+    read = read_dump(dump(f'{{"jobs": [{json.dumps(ENTRY)},\n\n{{}}]}}'))
+    assert len(read.jobs) == 1
+    assert "line 3: job number 2 has no 'time'" in read.passed_over()
 
 
-def test_real_dumps_of_other_sites(shared, simulate):
+def test_a_name_with_line_breaks_is_read(dump):
+    jobs = jobs_of(dump(f"{HEADER}\n{ROWS}".replace("|run|", "|one\ntwo\nthree|")))
+    assert [job.name for job in jobs] == ["a|b", "one two three", "one two three", "cpu"]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_banner_before_json_is_skipped(indent, dump):
+    text = json.dumps({"jobs": [ENTRY]}, indent=indent)
+    assert jobs_of(dump(f"Maintenance on {{Friday}}.\n\n{text}\nBye.")) == jobs_of(dump(text))
+
+
+def test_real_dumps_of_other_sites(shared):
     samples = sorted((shared / "sacct-samples").iterdir())
     assert samples
     for sample in samples:
-        fields = SONAR_FIELDS if sample.suffix == ".txt" else None
-        assert any(job.gpus for job in read_dump(sample, fields))
-    assert simulate("--sacct", samples[-1], "--fields", SONAR_FIELDS).exit_code == 0
+        assert any(job.gpus for job in jobs_of(sample, SONAR_FIELDS if sample.suffix == ".txt" else None))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NODELIST GRES PARTITION\na1 gpu:a100:4(S:0-1) gpu\na2 gpu:a100:4(S:0-1) gpu\nt1 gpu:t4:2 gpu\nc (null) c",
+        "Dec 29\nPARTITION   NODES  NODELIST GRES\ngpu*    2   a[1-2]  gpu:A100:4,tmp:10G\ngpu*  1  t1  gpu:t4:2\n",
+        "Gres|NodeList|Partition\ngpu:a100:4|a1,a2|gpu\ngpu:t4_0:1,gpu:t4_1:1,shard:t4_0:4,shard:t4_1:4|t1|gpu\n",
+        'NODELIST,GRES,PARTITION\n"a[1,2]","gpu:a100:4,gpu:1g.10gb:7",gpu\nt1,gpu:t4:2,gpu\n',
+    ],
+)
+def test_the_forms_of_sinfo_read_the_same(text, dump):
+    nodes = [(node.name, node.gpus, node.partitions) for node in read_nodes(dump(text))]
+    assert nodes == [("a1", {"a100": 4}, {"gpu"}), ("a2", {"a100": 4}, {"gpu"}), ("t1", {"t4": 2}, {"gpu"})]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("PARTITION AVAIL NODELIST\ngpu up a1", "line 1: no header with NODELIST and GRES"),
+        ("NODELIST GRES\na1 gpu:nvidia_a100-sxm4", "line 2: GRES is 'gpu:nvidia_a100-sxm4', which is cut short"),
+        ("NODELIST GRES\na[1-4,7 gpu:4", "line 2: NODELIST is 'a[1-4,7', which is cut short"),
+        ("NODELIST GRES\na[1-999999999] gpu:4", "has over 100,000 nodes"),
+        ("NODELIST NODES GRES\na1,a2 3 gpu:4", "line 2: NODES is 3, but NODELIST names 2"),
+        ("NODELIST GRES\na1 gpu:100000000", "line 2: a node may have at most 64 GPUs"),
+        ("NODELIST GRES\na1 (null)", "no node in it has a whole GPU"),
+    ],
+)
+def test_a_faulty_list_of_nodes_is_refused(text, message, dump):
+    with pytest.raises(EacoError, match=re.escape(message)):
+        read_nodes(dump(text))

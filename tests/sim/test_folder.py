@@ -31,7 +31,7 @@ def site(small):
 
 def test_optional_keys_and_columns_have_defaults(small):
     scenario = read_scenario(small)
-    assert (scenario.cluster.backfill, scenario.cluster.boot_s, scenario.cluster.max_clock_mhz) == (False, 0, None)
+    assert (scenario.cluster.backfill, scenario.cluster.boot_s, scenario.cluster.clocks) == (False, 0, None)
     assert {(job.account, job.restartable, job.prints_progress) for job in scenario.jobs} == {("", True, True)}
 
 
@@ -42,9 +42,7 @@ def test_optional_keys_and_columns_are_read(site):
         sleep_after_s=math.inf,
         backfill=True,
         boot_s=300,
-        min_clock_mhz=855,
-        max_clock_mhz=1410,
-        clock_step_mhz=15,
+        clocks=(855, 1410, 15),
     )
     assert [(job.account, job.prints_progress, job.restartable) for job in scenario.jobs] == [
         ("lab", True, False),

@@ -18,8 +18,9 @@ from eaco_slurm.sim.scenario import MeasuredSet
 CAMPUSES = [("campus", None), ("campus-full", None), ("campus", 4)]
 
 
-def first_jobs(name, count, **cluster):
+def first_jobs(name, count, nodes=None, **cluster):
     scenario = read_scenario(BUILT_IN / name)
+    cluster["nodes"] = scenario.cluster.nodes[:nodes]
     return replace(scenario, jobs=scenario.jobs[:count], cluster=replace(scenario.cluster, **cluster))
 
 
@@ -165,7 +166,7 @@ def test_a_job_waits_for_its_node_to_boot(policy):
 
 def test_nodes_that_never_sleep_are_awake_whatever_the_policy():
     scenario = first_jobs("paper-64", 12, sleep_after_s=math.inf)
-    hours = scenario.cluster.nodes * scenario.jobs[-1].submit_s / 3600
+    hours = len(scenario.cluster.nodes) * scenario.jobs[-1].submit_s / 3600
     assert [run(scenario, name).figures.awake_node_hours for name in ("fifo", "eaco")] == pytest.approx([hours] * 2)
 
 

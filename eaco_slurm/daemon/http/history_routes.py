@@ -14,6 +14,7 @@ from flask import Response, abort, request
 from eaco_slurm.api.reports import NodeTime, Site
 from eaco_slurm.daemon.cycle import Cycle
 from eaco_slurm.daemon.http.auth import caller
+from eaco_slurm.daemon.http.observed_route import observed_page
 from eaco_slurm.daemon.http.story import describe, story
 from eaco_slurm.history import node_time, queries
 from eaco_slurm.history.figures import Figures, Key
@@ -36,6 +37,7 @@ class HistoryRoutes:
             "nodes": self._nodes,
             "decisions": self._decisions,
             "story": self._story,
+            "observed": self._observed,
         }
 
     def _site(self) -> Response:
@@ -68,6 +70,11 @@ class HistoryRoutes:
 
     def _base_w(self, node: str) -> float:
         return self._cycle.meter.base.constants(node).node_base_w
+
+    def _observed(self) -> Response:
+        caller().require(caller().is_admin, "an admin")
+        with self._turn():
+            return _json(observed_page(self._cycle, _time("since_s"), _time("until_s")))
 
     def _decisions(self) -> list[dict[str, Any]]:
         selection = _selection()

@@ -44,6 +44,11 @@ class Controller:
         self.changed_nodes = dict.fromkeys(self.nodes)
         self.limited_until: dict[str, float] = {}  # what job_submit.lua remembers, by account
         self._pending: dict[int, SimJob] = {}
+        self._whole_by_account, self._whole_by_qos = Counter[str](), Counter[str]()  # the GPUs that limits count
+        self._partitions = {
+            name: [node for node in self.nodes.values() if node.name in members]
+            for name, members in setup.partitions.items()
+        }
         self._ids, self._order = count(1), count()
         self._timers: list[tuple[float, int, Callable[[], bool]]] = []
         self._may_schedule = False
@@ -93,7 +98,7 @@ class Controller:
         if not (self._may_schedule and self._pending):
             return False
         started = False
-        for job, gpus in Pass(self.setup, self.nodes, self.now_s).starts(self._eligible()):
+        for job, gpus in Pass(self.setup, self.nodes, self._partitions, self.now_s).starts(self._eligible()):
             self._start(self.split(job, job.tasks[0]) if job.tasks else job, gpus)
             started = True
         self._may_schedule = False
@@ -164,21 +169,21 @@ class Controller:
             tasks = len(job.tasks) + 1
             while job.state == "PENDING" and len(job.tasks) < tasks:
                 tasks = len(job.tasks)
-                if (has_rules or job.submission.throttle) and not self._passes_rules(job):
+                if (has_rules or job.submission.throttle or job.submission.qos) and not self._passes_rules(job):
                     break
                 yield job
 
     def _passes_rules(self, job: SimJob) -> bool:
         """A GPU limit counts whole GPUs only, and shards escape it."""
         asked, reason = job.submission, "Resources"
-        running = [other for other in self.jobs.values() if other.state in ON_GPUS]
-        whole = Counter[str]()
-        for other in (job, *running):
-            whole[other.submission.account] += 0 if other.shard_slots else other.submission.gpus
-        if job.limit_s > 60 * (self.setup.max_time_min or math.inf):
+        whole, setup = 0 if job.shard_slots else asked.gpus, self.setup
+        running = (other for other in self.jobs.values() if other.state in ON_GPUS)
+        if job.limit_s > 60 * (setup.max_time_min or math.inf):
             reason = "PartitionTimeLimit"
-        elif not job.shard_slots and whole[asked.account] > self.setup.gpu_limits.get(asked.account, math.inf):
+        elif whole and self._whole_by_account[asked.account] + whole > setup.gpu_limits.get(asked.account, math.inf):
             reason = "AssocGrpGRES"
+        elif whole and any(self._whole_by_qos[name] + whole > setup.qos_limits[name] for name in asked.qos):
+            reason = "QOSGrpGRES"
         elif asked.throttle and sum(other.array_id == job.array_id for other in running) >= asked.throttle:
             reason = "JobArrayTaskLimit"
         if reason != job.reason:
@@ -189,6 +194,7 @@ class Controller:
     def _start(self, job: SimJob, gpus: tuple[Gpu, ...]) -> None:
         del self._pending[job.raw_id]
         job.gpus, job.end_at = gpus, None
+        self._count_whole(job, len(gpus))
         nodes = [self.nodes[name] for name in job.nodes]
         # A node that would have gone to sleep while it waits for another to boot is booted too.
         ready_at = max(node.up_at for node in nodes)
@@ -205,6 +211,12 @@ class Controller:
         else:
             self._launch(job, job.restarts)
 
+    def _count_whole(self, job: SimJob, gpus: int) -> None:
+        if not job.shard_slots:
+            self._whole_by_account[job.submission.account] += gpus
+            for name in job.submission.qos:
+                self._whole_by_qos[name] += gpus
+
     def _launch(self, job: SimJob, restarts: int) -> bool:
         if job.state != "CONFIGURING" or job.restarts != restarts:
             return False
@@ -219,6 +231,7 @@ class Controller:
         self.touch(job)
         if was not in ON_GPUS:
             return
+        self._count_whole(job, -len(job.gpus))
         if was != "CONFIGURING":
             self.listener.stopped(job)
         for node in map(self.nodes.__getitem__, job.nodes):

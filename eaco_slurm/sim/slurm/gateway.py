@@ -151,25 +151,29 @@ class SimulatedSlurm:
 
 
 def _config(setup: Setup) -> Config:
-    names = frozenset(node.name for node in setup.nodes)
-    partition = Partition(PARTITION, names, True, 1, setup.max_time_min, "", exclusive=False, per_gpu=PerGpu())
+    members = {PARTITION: frozenset(node.name for node in setup.nodes), **setup.partitions}
+    partitions = {
+        name: Partition(name, nodes, True, 1, setup.max_time_min, "", exclusive=False, per_gpu=PerGpu())
+        for name, nodes in members.items()
+    }
     return Config(
         VERSION,
         PerGpu(),
         has_accounting=True,
         truncates_logs=True,
         takes_markers=True,
-        partitions={PARTITION: partition},
+        partitions=partitions,
         site=Site(
             backfills=setup.backfill,
             age_weight=setup.age_weight,
             max_age_s=setup.max_age_s,
             calc_period_s=setup.calc_period_s,
-            sleeps=setup.sleep_after_s < math.inf,
+            sleeps=setup.has_power_saving or setup.sleep_after_s < math.inf,
         ),
     )
 
 
 def _limits(setup: Setup) -> Limits:
-    limits = setup.gpu_limits.items()
-    return Limits("\n".join(f"ClusterName=sim Account={name} GrpTRES=gres/gpu={gpus}(0)" for name, gpus in limits))
+    accounts = (f"ClusterName=sim Account={name} GrpTRES=gres/gpu={most}(0)" for name, most in setup.gpu_limits.items())
+    qos = (f"QOS={name} GrpTRES=gres/gpu={most}(0)" for name, most in setup.qos_limits.items())
+    return Limits("\n".join([*accounts, *qos]))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from eaco_slurm.core.model import Gpu
-from eaco_slurm.sim.slurm.site import PARTITION, Setup, Submission
+from eaco_slurm.sim.slurm.site import Setup, Submission
 from eaco_slurm.slurm.commands import YEAR_MIN
 from eaco_slurm.slurm.formats import gres, note
 from eaco_slurm.slurm.job import Asked, QueuedJob
@@ -69,8 +69,8 @@ class SimJob:
             tasks=self.tasks,
             user=asked.user,
             account=asked.account,
-            qos="normal",
-            partition=PARTITION,
+            qos=",".join(asked.qos) or "normal",
+            partition=asked.partition,
             name=asked.name,
             state=self.state,
             reason=self._reason(),
@@ -124,7 +124,7 @@ class SimJob:
 
     def accounted(self) -> AccountedJob:
         asked = self.submission
-        who = asked.user, asked.account, PARTITION, asked.name
+        who = asked.user, asked.account, asked.partition, asked.name
         times = int(self.submit_at), _whole(self.start_at), _whole(self.end_at)
         return AccountedJob(self.raw_id, self.id, *who, self.state, *times, self.nodes, asked.gpus, "sbatch job.sh")
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from eaco_slurm.core.model import Gpu
 from eaco_slurm.sim.slurm.jobs import SimJob
@@ -16,12 +16,15 @@ BACKFILL_DEPTH = 200
 class Pass:
     """One pass over the queue."""
 
-    def __init__(self, setup: Setup, nodes: Mapping[str, SimNode], now_s: float) -> None:
-        self._setup, self._nodes, self._now_s = setup, nodes, now_s
+    def __init__(
+        self, setup: Setup, nodes: Mapping[str, SimNode], partitions: Mapping[str, Sequence[SimNode]], now_s: float
+    ) -> None:
+        self._setup, self._nodes, self._partitions, self._now_s = setup, nodes, partitions, now_s
         self._first: SimJob | None = None  # that cannot start
         self._reserved: set[str] = set()  # for it…
         self._reserved_from = math.inf  # …from this time
-        self._too_large: dict[bool, int] = {}  # the fewest GPUs that were not found, with and without those nodes
+        # The fewest GPUs that were not found in a partition, with and without those nodes.
+        self._too_large: dict[tuple[str, bool], int] = {}
 
     def starts(self, eligible: Iterable[SimJob]) -> Iterator[tuple[SimJob, tuple[Gpu, ...]]]:
         """Each must be started before the next is asked for."""
@@ -41,13 +44,13 @@ class Pass:
         barred = self._reserved if outlasts else set()
         if job.shard_slots:
             return self._shards(job, barred)
-        if job.submission.gpus >= self._too_large.get(outlasts, math.inf):
+        if job.submission.gpus >= self._too_large.get((job.submission.partition, outlasts), math.inf):
             return ()
         gpus = self._whole_gpus(job, barred)
         names_nodes = job.fields["ReqNodeList"] or job.fields["ExcNodeList"]
         is_ordinary = not (names_nodes or self._setup.reservations) and job.submission.cpus == 1
         if not gpus and is_ordinary and job.submission.nodes == 1:
-            self._too_large[outlasts] = job.submission.gpus
+            self._too_large[job.submission.partition, outlasts] = job.submission.gpus
         return gpus
 
     def _shards(self, job: SimJob, barred: Container[str]) -> tuple[Gpu, ...]:
@@ -88,9 +91,10 @@ class Pass:
         first = heapq.nsmallest(job.submission.nodes, free_by)
         self._reserved_from, self._reserved = first[-1][0], {name for _, _, name in first}
 
-    def _allowed(self, job: SimJob) -> list[SimNode]:
+    def _allowed(self, job: SimJob) -> Sequence[SimNode]:
         required = hosts(job.fields["ReqNodeList"])
-        nodes = [self._nodes[name] for name in required] if required else list(self._nodes.values())
+        in_partition = self._partitions.get(job.submission.partition) or list(self._nodes.values())
+        nodes = [self._nodes[name] for name in required] if required else in_partition
         excluded = hosts(job.fields["ExcNodeList"])
         return [node for node in nodes if node.name not in excluded] if excluded else nodes
 
@@ -100,5 +104,5 @@ class Pass:
         per_node, uneven = divmod(asked.gpus, asked.nodes)
         if not uneven:
             return [per_node] * asked.nodes
-        largest = max(node.spec.gpus for node in self._nodes.values())
+        largest = max(node.spec.gpus for node in self._allowed(job))
         return [min(largest, asked.gpus - done) for done in range(0, asked.gpus, largest)]

@@ -29,6 +29,9 @@ class Setup:
     max_age_s: float = 7 * 86400
     calc_period_s: float = 300
     gpu_limits: Mapping[str, int] = field(default_factory=dict)  # GrpTRES of each account
+    qos_limits: Mapping[str, int] = field(default_factory=dict)  # GrpTRES of each QOS
+    partitions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # beside PARTITION, which has all nodes
+    has_power_saving: bool = False  # even if no node ever sleeps
     reservations: tuple[Reservation, ...] = ()  # for maintenance
     sleep_after_s: float = math.inf
     boot_s: float = 0
@@ -56,3 +59,5 @@ class Submission:
     tasks: tuple[int, ...] = ()  # of an array
     throttle: int = 0
     required_nodes: str = ""
+    partition: str = PARTITION
+    qos: tuple[str, ...] = ()

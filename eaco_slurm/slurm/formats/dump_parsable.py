@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eaco_slurm import table_files
 from eaco_slurm.errors import EacoError
-from eaco_slurm.slurm.formats.dumped_job import DumpedJob, count_gpus
+from eaco_slurm.slurm.formats.dumped_job import Dump, DumpedJob, count_gpus
 from eaco_slurm.table_files import Header
 
 NOTHING = frozenset({"", "unknown", "none", "n/a", "unlimited", "partition_limit", "invalid"})
@@ -18,34 +18,75 @@ NEEDED = {
     "Elapsed or End": ("ElapsedRaw", "Elapsed", "End"),
     "AllocTRES": ("AllocTRES", "AllocGRES", "ReqTRES"),
 }
-OPTIONAL = "Account", "JobName", "Submit", "State", "NNodes", "Timelimit", "TimelimitRaw"
+OPTIONAL = (
+    "Account",
+    "JobName",
+    "Submit",
+    "Eligible",
+    "State",
+    "NNodes",
+    "NodeList",
+    "Partition",
+    "Timelimit",
+    "TimelimitRaw",
+)
 KNOWN = [*OPTIONAL, *(name for choices in NEEDED.values() for name in choices)]
-ADVICE = "sacct -a -X -P -o JobID,User,Account,Submit,Start,End,Elapsed,State,Timelimit,AllocTRES,JobName"
+ADVICE = (
+    "sacct -a -X -P -o "
+    "JobID,User,Account,Partition,Submit,Eligible,Start,End,Elapsed,State,Timelimit,NodeList,AllocTRES,JobName"
+)
+LATEST_S = 1e11
 DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)(?:\.\d+)?")
-GPUS = re.compile(r"(?:^|,)\s*(?:gres/)?gpu(:[^=,]+?)?[=:](\d+)(?=,|$|\()", re.IGNORECASE)
+GPUS = re.compile(r"(?:^|,)\s*(?:gres/)?gpu(?::([^=,]+?))?[=:](\d+)(?=,|$|\()", re.IGNORECASE)
+SHARDS = re.compile(r"(?:^|,)\s*(?:gres/)?(?:shard|mps)[:=]", re.IGNORECASE)
 NODES = re.compile(r"(?:^|,)\s*node=(\d+)", re.IGNORECASE)
 JOB_ID = re.compile(r"\d+(?:_\d+|_\[.*|\+\d+)?(\..+)?")
 
 
-def read_parsable(lines: Sequence[str], path: Path, fields: str | None) -> list[DumpedJob]:
+def read_parsable(lines: Sequence[str], path: Path, fields: str | None) -> Dump:
     header = _find_header(lines, path, fields)
-    # sacct does not escape a | in a job's name. A spreadsheet quotes instead.
+    # sacct escapes neither a | nor a line break in a job's name. A spreadsheet quotes instead.
     is_as_written = header.delimiter == "|" and '"' not in header.text
-    unescaped = "JobName" if is_as_written else None
-    jobs = []
-    first_step = None
-    for row in table_files.read_rows(path, lines, header, least_cells=len(header.columns), unescaped=unescaped):
+    dump, faulty_jobs, first_step = Dump(), [], None
+    for row in table_files.read_rows(
+        path,
+        _mended(lines, header) if is_as_written else lines,
+        header,
+        least_cells=len(header.columns),
+        unescaped="JobName" if is_as_written else None,
+        on_misfit=dump.faults.append,
+    ):
         try:
             job = _parse_row(row.cells)
         except ValueError as error:
-            raise row.error(str(error)) from error
+            faulty_jobs.append(str(row.error(str(error))))
+            dump.faults.append(faulty_jobs[-1])
+            continue
         if job:
-            jobs.append(job)
+            dump.jobs.append(job)
         elif first_step is None:
             first_step = row
-    if first_step and not jobs:
+    dump.check(faulty_jobs)
+    if first_step and not dump.jobs:
         raise first_step.error("every JobID has a dot, so it holds only steps and no job")
-    return jobs
+    return dump
+
+
+def _mended(lines: Sequence[str], header: Header) -> list[str]:
+    """Joins each row that a line break in its name has cut. Empty lines stay, so that the rest keep their numbers."""
+    mended = list(lines)
+    if "JobName" not in header.columns:
+        return mended
+    bars, bars_before_name = len(header.columns) - 1, header.columns.index("JobName")
+    cut = None  # the first line of a row that is still short
+    for index in range(header.line, len(mended)):
+        own = mended[index].count("|")
+        if cut is not None and own < bars and mended[cut].count("|") + own in (bars_before_name, bars):
+            mended[cut], mended[index] = f"{mended[cut]} {mended[index]}", ""
+            cut = cut if own == 0 else None
+        else:
+            cut = index if own == bars_before_name < bars and mended[index] else None
+    return mended
 
 
 def _find_header(lines: Sequence[str], path: Path, fields: str | None) -> Header:
@@ -84,6 +125,7 @@ def _parse_row(row: dict[str, str]) -> DumpedJob | None:
     if elapsed_s is None:
         elapsed_s = max(end_s - start_s, 0) if start_s is not None and end_s is not None else 0.0
     tres = row.get("AllocTRES") or row.get("AllocGRES") or row.get("ReqTRES", "")
+    gpus = count_gpus([(model, int(count)) for model, count in GPUS.findall(tres)])
     return DumpedJob(
         id=job_id,
         user=row.get("User") or row.get("UID", ""),
@@ -94,9 +136,14 @@ def _parse_row(row: dict[str, str]) -> DumpedJob | None:
         end_s=end_s,
         elapsed_s=elapsed_s,
         state=row.get("State", "").partition(" ")[0].rstrip("+").upper(),
-        gpus=count_gpus([(model, int(count)) for model, count in GPUS.findall(tres)]),
-        nodes=_nodes(row, tres),
+        gpus=gpus.amount,
+        nodes=max(_nodes(row, tres), 1),
         time_limit_s=_duration_s(row, "Timelimit", raw_unit_s=60) or None,
+        eligible_s=_time_s(row, "Eligible"),
+        model=gpus.model,
+        partition=row.get("Partition", ""),
+        nodelist=row.get("NodeList", ""),
+        has_shards=bool(SHARDS.search(tres)),
     )
 
 
@@ -111,7 +158,7 @@ def _time_s(row: dict[str, str], field: str) -> float | None:
     if value.lower() in NOTHING:
         return None
     try:
-        if value.isdecimal():
+        if value.isdecimal() and float(value) < LATEST_S:
             return float(value) or None
         return datetime.fromisoformat(value).timestamp()
     except (ValueError, OverflowError):

@@ -1,23 +1,26 @@
 """Reads what `sacct` wrote: `--parsable2` with a header or a list of its fields, or `--json`."""
 
+import re
 from pathlib import Path
 
 from eaco_slurm import table_files
 from eaco_slurm.errors import EacoError
 from eaco_slurm.slurm.formats.dump_json import read_json
 from eaco_slurm.slurm.formats.dump_parsable import ADVICE, read_parsable
-from eaco_slurm.slurm.formats.dumped_job import DumpedJob
+from eaco_slurm.slurm.formats.dumped_job import Dump
 
-__all__ = ["DumpedJob", "read_dump"]
+# A login banner or a warning of sacct's may stand before it.
+_JSON_OBJECT = re.compile(r'\A\s*\{|^[ \t]*\{(?=\s*"\w+"\s*:)', re.MULTILINE)
+BANNER_CHARACTERS = 10_000
 
 
-def read_dump(path: Path, fields: str | None = None) -> list[DumpedJob]:
+def read_dump(path: Path, fields: str | None = None) -> Dump:
     """The dump's jobs, without their steps. `fields` names the columns of a dump that has no header."""
-    lines = table_files.read_lines(path)
-    first = next(table_files.filled_lines(lines), None)
-    if first is None:
+    text = table_files.read_any_text(path)
+    opening = _JSON_OBJECT.search(text, 0, BANNER_CHARACTERS)
+    if opening and not re.search(r"\d\|", text[: opening.start()]):  # else it is in a job's name
+        return read_json(text, opening.end() - 1, path)
+    lines = text.split("\n")
+    if next(table_files.filled_lines(lines), None) is None:
         raise EacoError(f"{path}, line 1: the file is empty; write it with: {ADVICE}")
-    _, first_line = first
-    if first_line.lstrip().startswith("{"):
-        return read_json("\n".join(lines), path)
     return read_parsable(lines, path, fields)

@@ -1,0 +1,138 @@
+"""`eaco assess`."""
+
+import json
+import shutil
+import tempfile
+from contextlib import closing, suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+import click
+
+from eaco_slurm import settings
+from eaco_slurm.api.observed import Observed
+from eaco_slurm.cli.long_runs import check_writable, progress, writing
+from eaco_slurm.cli.report import TIME, seconds
+from eaco_slurm.errors import EacoError
+from eaco_slurm.sim.assess.assessment import Assessment
+from eaco_slurm.sim.assess.forecast import Forecaster
+from eaco_slurm.sim.assess.pages import joined, page_from_daemon
+from eaco_slurm.sim.assess.site import Adopters, ObservedSite
+from eaco_slurm.sim.replay.tally import Sleep
+from eaco_slurm.sim.replay.windows import SAMPLE_JOBS
+
+FORMATS = "table", "json", "html"
+FILE = click.Path(dir_okay=False, path_type=Path)
+LENGTH = click.IntRange(0, 86400)
+
+
+@click.command()
+@click.option(
+    "--since", type=TIME, metavar="TIME", help="From this local time: 2026-03-01[T08:00].  [default: 90 days]"
+)
+@click.option("--until", type=TIME, metavar="TIME", help="Until this local time.")
+@click.option("--user", "users", multiple=True, help="Only this user would use eaco-sbatch; repeat it for several.")
+@click.option("--account", "accounts", multiple=True, help="The same for an account.")
+@click.option(
+    "--sleep-after",
+    type=LENGTH,
+    default=int(Sleep().after_s),
+    metavar="SECONDS",
+    show_default=True,
+    help="Slurm's SuspendTime, as it is or would be.",
+)
+@click.option(
+    "--boot",
+    type=LENGTH,
+    default=int(Sleep().boot_s),
+    metavar="SECONDS",
+    show_default=True,
+    help="How long a node takes to wake.",
+)
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    default=SAMPLE_JOBS // 2,
+    metavar="JOBS",
+    show_default=True,
+    help="Of a longer history, replay windows with about so many jobs.",
+)
+@click.option(
+    "--database", type=FILE, metavar="FILE", help="Read a history in SQLite, and ask neither the daemon nor Slurm."
+)
+@click.option("--format", "form", type=click.Choice(FORMATS, False), help="By default, the file's suffix, or table.")
+@click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
+@click.option("-o", "--output", type=FILE, help="Write to this file.")
+def assess(
+    since: datetime | None,
+    until: datetime | None,
+    users: tuple[str, ...],
+    accounts: tuple[str, ...],
+    sleep_after: int,
+    boot: int,
+    sample: int,
+    database: Path | None,
+    form: str | None,
+    as_json: bool,
+    output: Path | None,
+) -> None:
+    """Estimate what sharing, lower clocks and sleeping nodes would give this cluster. For admins.
+
+    It replays the jobs that the daemon has observed through the policy, and changes nothing.
+
+    \b
+    Examples:
+      eaco assess
+      eaco assess --since 2026-03-01 -o assessment.html
+      eaco assess --account vision --json
+    """
+    if as_json and form not in (None, "json"):
+        raise click.UsageError(f"--json contradicts --format {form}")
+    if since and until and since >= until:
+        raise click.UsageError("--since must be before --until")
+    output = None if output == Path("-") else output
+    suffix = output.suffix[1:].lower() if output else ""
+    form = "json" if as_json else form or (suffix if suffix in FORMATS else "table")
+    configured, sleep, period = settings.load(), Sleep(sleep_after, boot), (seconds(since), seconds(until))
+    if database:
+        observed = _from_file(database, *period)
+    else:
+        observed = joined(partial(page_from_daemon, configured.daemon), *period)
+    site = ObservedSite(observed, configured, Adopters(users, accounts), sleep)
+    check_writable(output)
+    forecaster = Forecaster(site, configured, sleep, sample)
+    with progress("replaying", forecaster.steps) as step:
+        forecast = forecaster.run(step)
+    _show(Assessment(site, forecaster.replay, forecast, configured, sleep), form, output)
+
+
+def _show(assessment: Assessment, form: str, output: Path | None) -> None:
+    if form == "json":
+        answer = json.dumps(assessment.as_json())
+    else:
+        answer = assessment.as_html() if form == "html" else assessment.as_table()
+    if output is None:
+        click.echo(answer)
+        return
+    with writing(output) as file:
+        file.write(answer + "\n")
+
+
+def _from_file(path: Path, since_s: float | None, until_s: float | None) -> Observed:
+    """Through a copy, since opening a history locks it and brings it up to date."""
+    from eaco_slurm.history.database import Database, DatabaseError  # SQLAlchemy would slow down `eaco --help`
+    from eaco_slurm.history.observed import observed
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / "history.db"
+        try:
+            shutil.copyfile(path, copy)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{path}-wal", f"{copy}-wal")
+            with closing(Database(f"sqlite:///{copy}")) as database:
+                return joined(partial(observed, database), since_s, until_s)
+        except OSError as error:
+            raise EacoError(f"cannot read {path}: {error.strerror}") from error
+        except DatabaseError as error:
+            raise EacoError(str(error).replace(f"sqlite:///{copy}", str(path))) from error

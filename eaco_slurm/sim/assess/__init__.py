@@ -1,0 +1,1 @@
+"""`eaco assess`: from the observed history to advice."""

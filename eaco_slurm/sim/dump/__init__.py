@@ -1,0 +1,1 @@
+"""`eaco simulate --sacct`: from an accounting dump to a range of savings."""

@@ -1,0 +1,44 @@
+"""What an observing daemon has recorded is assessed, and then the same jobs come through EaCO."""
+
+from functools import partial
+
+import pytest
+
+from eaco_slurm.daemon.http.observed_route import with_slurm
+from eaco_slurm.history.observed import observed
+from eaco_slurm.sim.assess.forecast import Forecaster
+from eaco_slurm.sim.assess.site import Adopters, ObservedSite
+from eaco_slurm.sim.replay.tally import Sleep
+from eaco_slurm.sim.slurm.site import NodeSpec
+from tests.cycle.programs import LIGHT
+
+AT_ONCE = Sleep(after_s=0, boot_s=0)
+
+
+def forecast_of(rig):
+    page = with_slurm(observed(rig.database, None, None, 0), rig.slurm.read())
+    site = ObservedSite(page, rig.settings, Adopters(), AT_ONCE)
+    return Forecaster(site, rig.settings, AT_ONCE, sample_jobs=1000).run(lambda: None)
+
+
+def run_jobs(rig, count, **options):
+    """Returns the time until all have ended."""
+    began_at, submit = rig.now, partial(rig.submit, LIGHT, 900, consents=False, **options)
+    rig.finish(*[submit() for _ in range(count)])
+    return rig.now - began_at
+
+
+def test_the_forecast_is_what_sharing_then_gives(make_rig):
+    observing, sharing = make_rig(1, observe=True), make_rig(1)
+    alone_s, shared_s = run_jobs(observing, 2, plain=True), run_jobs(sharing, 2)
+    freed_pct = forecast_of(observing).levers["sharing"]["gpu_hours_freed_pct"]
+    assert freed_pct.expected == pytest.approx(100 * (1 - shared_s / alone_s), abs=5)
+    assert freed_pct.expected > 40
+
+
+def test_an_accounts_limit_holds_in_the_replay(make_rig):
+    rig = make_rig(NodeSpec("n1", 4, "a100"), observe=True, gpu_limits={"lab": 1})
+    run_jobs(rig, 2, plain=True)
+    today = forecast_of(rig).today
+    assert today["mean_wait_s"] == pytest.approx(today["observed_mean_wait_s"], abs=10)
+    assert today["mean_wait_s"] == pytest.approx(450, abs=10)

@@ -1,0 +1,176 @@
+"""`eaco assess`, on histories that the test writes and on the one that release 6e2c59a wrote."""
+
+import json
+from contextlib import closing
+from itertools import count
+from unittest import mock
+
+import pytest
+from click.testing import CliRunner
+
+from eaco_slurm.api.observed import SlurmFacts
+from eaco_slurm.cli.main import main
+from eaco_slurm.history import observed as history
+from eaco_slurm.history.database import Database
+from eaco_slurm.history.tables import GpuRow, NodeHourRow
+from eaco_slurm.settings import Settings
+from eaco_slurm.sim.assess.pages import joined
+from eaco_slurm.sim.assess.site import Adopters, ObservedSite
+from eaco_slurm.sim.replay.tally import Sleep
+from tests.api.rig import AWKWARD_NAMES, START_S, job_row
+
+IDS = count(1)
+LIGHT = {"util_pct": 15.0, "peak_memory_mib": 4000.0, "power_w": 40}
+HEAVY = {"util_pct": 99.0, "peak_memory_mib": 28000.0, "power_w": 300}
+
+
+def plain(use, after_s=0, runtime_s=1200, waited_s=0, gpus=1, **fields):
+    """As an observing daemon records it."""
+    use = dict(use)
+    use["gpu_energy_j"] = use.pop("power_w") * runtime_s * gpus
+    usual = {"exact": "aa", "workload": "aa", "max_slowdown": None, "speed_from": "log", "gpus": gpus}
+    start_s = START_S + after_s
+    return job_row(str(next(IDS)), start_s, runtime_s, submit_s=start_s - waited_s, **use | usual | fields)
+
+
+def watched(nodes, hours, awake_s=3600):
+    """The rows of agents that were heard for so many hours. `nodes` has each one's GPUs and their memory."""
+    rows = []
+    for node, (gpus, memory_mib) in nodes.items():
+        last = {"node": node, "memory_mib": memory_mib, "time_s": START_S + hours * 3600}
+        rows += [GpuRow(uuid=f"{node}-{slot}", slot=slot, **last) for slot in range(gpus)]
+        rows += [NodeHourRow(hour_s=START_S + 3600 * hour, node=node, awake_s=awake_s) for hour in range(hours)]
+    return rows
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/history.db")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def assess(tmp_path):
+    (tmp_path / "eaco.toml").write_text('[energy]\nprice_per_kwh = 0.25\ncurrency = "<EUR>"')
+    runner = CliRunner(env={"EACO_CONFIG": str(tmp_path / "eaco.toml")})
+
+    def run(*options, path=tmp_path / "history.db"):
+        return runner.invoke(main, ["assess", "--database", *map(str, (path, *options))], catch_exceptions=False)
+
+    return run
+
+
+def verdicts(answer):
+    return {name: advice["verdict"] for name, advice in answer["advice"].items()}
+
+
+def test_light_jobs_in_a_queue_gain_by_sharing_at_a_higher_draw(database, assess):
+    queue = [plain(LIGHT, 1200 * n, waited_s=1200 * n) for n in range(3)]
+    database.write([*queue, *watched({"node1": (1, 32000)}, 1)])
+    answer = json.loads(assess("--json").stdout)
+    sharing = answer["levers"]["sharing"]
+
+    assert answer["today"]["mean_wait_s"] == answer["today"]["observed_mean_wait_s"] == 1200
+    assert answer["today"]["energy_kwh"] == pytest.approx(0.340 + 0.045 + 0.040)
+    assert answer["today"]["cost"] == pytest.approx(0.25 * 0.425, abs=1e-4)
+    assert sharing["wait_change_s"]["expected"] < -600
+    assert sharing["gpu_hours_freed"]["expected"] > 0.25 and sharing["peak_draw_change_w"]["expected"] > 30
+    assert abs(sharing["energy_saved_pct"]["expected"]) < 1, "the node never sleeps"
+    assert (verdicts(answer)["sleep"], verdicts(answer)["sharing"]) == ("no", "yes")
+    figures = [figure for lever in answer["levers"].values() for figure in lever.values()]
+    assert all(figure["low"] <= figure["expected"] <= figure["high"] for figure in figures)
+
+
+def test_heavy_jobs_gain_by_clocks_and_an_empty_node_by_sleep(database, assess):
+    database.write([plain(HEAVY, runtime_s=7200, gpus=8), *watched({"node1": (8, 32000), "node2": (2, 16000)}, 2)])
+    answer = json.loads(assess("--json").stdout)
+    clocks = answer["levers"]["clocks"]
+
+    assert 0 < clocks["energy_saved_pct"]["low"] < clocks["energy_saved_pct"]["high"]
+    assert 0 < clocks["runtime_change_pct"]["expected"] <= 10 and clocks["gpu_hours_freed"]["expected"] < 0
+    assert answer["sleep"]["energy_saved_kwh"]["expected"] == pytest.approx(2 * (0.340 + 2 * 0.045))
+    assert verdicts(answer) == {"sleep": "yes", "sharing": "no", "clocks": "yes"}
+    assert answer["advice"]["sharing"]["text"].startswith("Do not turn sharing on.")
+
+
+def test_sharing_that_only_empties_nodes_pays_if_they_sleep(database, assess):
+    jobs = [plain(LIGHT, runtime_s=3600, nodes=node) for node in ("node1", "node2")]
+    database.write([*jobs, *watched({"node1": (1, 32000), "node2": (1, 32000)}, 1)])
+    assert verdicts(json.loads(assess("--json").stdout))["sharing"] == "with sleep"
+
+
+@pytest.mark.parametrize(
+    ("second", "options"),
+    [
+        ({"peak_memory_mib": 30000.0, "workload": "bb"}, []),
+        ({"account": "lab2"}, []),
+        ({"interactive": True}, []),
+        ({"util_pct": None}, []),
+        ({"nodes": "node2"}, []),
+        ({"user": "user2"}, ["--user=user1"]),
+    ],
+)
+def test_jobs_that_may_not_share_free_no_gpu(second, options, database, assess):
+    jobs = plain(LIGHT, runtime_s=600), plain(LIGHT, 600, 600, waited_s=600, **second)
+    database.write([*jobs, *watched({"node1": (1, 32000), "node2": (1, 80000)}, 1)])
+    assert json.loads(assess("--json", *options).stdout)["levers"]["sharing"]["gpu_hours_freed"]["high"] == 0
+
+
+def test_the_table_ends_with_advice_and_the_page_keeps_names_as_text(database, assess, tmp_path):
+    jobs = [plain(LIGHT, 60 * n, 30, account=name, name=name) for n, name in enumerate(AWKWARD_NAMES)]
+    database.write([*jobs, *watched({"node1": (1, 32000)}, 1)])
+    table = assess(*(f"--account={name}" for name in AWKWARD_NAMES)).stdout
+    assess("-o", tmp_path / "page.html", f"--account={AWKWARD_NAMES[0]}")
+    page = (tmp_path / "page.html").read_text()
+
+    assert table.split("\n\n")[-1].startswith("Advice:\n- This rests on only 7 jobs")
+    assert "&lt;script&gt;alert(1)" in page and "&lt;EUR&gt;" in page
+    assert not any(raw in page for raw in ("<script", "<EUR>", "\x1b", "\u202e")) and "\x1b" not in table
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ([], [], "holds no GPU job"),
+        ([plain(LIGHT)], [], "no agent has reported"),
+        ([plain(LIGHT), *watched({"node1": (1, 32000)}, 1)], ["--since=2030-01-01"], "holds no GPU job"),
+        ([plain(LIGHT), *watched({"node1": (1, 32000)}, 1)], ["--user=nobody"], "no job of user 'nobody'"),
+        ([plain(LIGHT, gpus=2), *watched({"node1": (1, 32000)}, 1)], [], "1 job that ran on nodes that are not known"),
+    ],
+)
+def test_a_history_that_cannot_be_assessed_says_why(rows, options, message, database, assess):
+    database.write(rows)
+    done = assess(*options)
+    assert done.exit_code == 1 and message in done.stderr
+
+
+def test_a_file_that_is_no_history_is_refused(assess, tmp_path):
+    assert "No such file" in assess(path=tmp_path / "none").stderr
+    assert f"{tmp_path}/eaco.toml: file is not a database" in assess(path=tmp_path / "eaco.toml").stderr
+
+
+def test_pages_join_up(database):
+    database.write([*(plain(LIGHT, 60 * (n // 3)) for n in range(7)), *watched({"node1": (8, 32000)}, 1)])
+    with mock.patch.object(history, "PAGE_JOBS", 2):
+        whole = joined(lambda *page: history.observed(database, *page), None, None)
+    assert (len({job.job for job in whole.jobs}), len(whole.jobs), whole.has_more) == (7, 7, False)
+
+
+@pytest.mark.parametrize(
+    ("has_power_saving", "awake_s", "sleeps"), [(True, 900, True), (True, 3600, False), (False, 900, False)]
+)
+def test_nodes_sleep_if_slurm_is_set_to_and_they_fell_silent(has_power_saving, awake_s, sleeps, database):
+    database.write([plain(LIGHT, 3600, 600), *watched({"node1": (1, 32000)}, 3, awake_s)])
+    page = history.observed(database, None, None, 0)
+    page.slurm = SlurmFacts({}, backfills=True, has_power_saving=has_power_saving)
+    assert ObservedSite(page, Settings(), Adopters(), Sleep()).sleeps == sleeps
+
+
+def test_the_history_of_the_first_release(shared, assess):
+    path = shared / "released/history-0001.db"
+    before = path.read_bytes()
+    answer = json.loads(assess("--json", "--sample=60", path=path).stdout)
+
+    assert (answer["jobs"], answer["nodes"], path.read_bytes() == before) == (200, "3 nodes of 4 v100", True)
+    assert answer["today"]["gpu_hours"] == pytest.approx(5.19, abs=0.01)
+    assert answer["assumed"][0].startswith("Only a sample was replayed")
