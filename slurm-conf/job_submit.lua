@@ -21,10 +21,14 @@ local PREFER_KEPT_S = 30 * 86400 -- for which a --prefer that an update gave is 
 local REQUESTS = { "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }
 local MAPPED = { "features", "prefer", "tres_per_node", "tres_per_job", "tres_per_task", "tres_per_socket" }
 
+local function resource_of(item)
+    return item:lower():gsub("^gres[/:]", ""):match("^[^:=]*")
+end
+
 local function asks_for(job, resource)
     for _, field in ipairs(REQUESTS) do
         for item in string.gmatch(job[field] or "", "[^,]+") do
-            if item:lower():gsub("^gres[/:]", ""):match("^[^:=]*") == resource then
+            if resource_of(item) == resource then
                 return true
             end
         end
@@ -95,11 +99,11 @@ local function is_in(list, name)
     return ("," .. (list or "") .. ","):find("," .. name .. ",", 1, true) ~= nil
 end
 
--- Reads `gres/gpu:v100:2` or `gres/gpu:v100=2`, if the resource is that one and has a type.
-local function typed(item, resource)
-    local start, kind, amount = item:match("^(.-" .. resource .. "):([^:=]+)(.*)$")
+-- The type in `gres/gpu:v100:2` or `gres/gpu:v100=2`, and what stands before and after it.
+local function typed(item)
+    local start, kind, amount = item:match("^(.-gpu):([^:=]+)(.*)$")
     local is_count = amount == "" and tonumber(kind)
-    if start and start:gsub("^gres[/:]", "") == resource and not is_count then
+    if start and resource_of(item) == "gpu" and not is_count then
         return kind, start, amount
     end
 end
@@ -109,7 +113,7 @@ local function model_asked(request)
     local kinds = {}
     for _, field in ipairs(REQUESTS) do
         for item in string.gmatch(request[field] or "", "[^,]+") do
-            local kind = typed(item, "gpu")
+            local kind = typed(item)
             if kind and kind ~= kinds[1] then
                 table.insert(kinds, kind)
             end
@@ -141,19 +145,20 @@ local function keeps_type(model, nodes, partitions)
     return (partitions or "") ~= ""
 end
 
--- Slurm can no longer count the GPUs of a model, so where the site did, the job takes one `model` gres with each.
+-- Slurm can no longer count the GPUs of a model, so where the site did, the job takes one `model_v100` with each.
 local function drop_type(request, model)
+    local counter = "model_" .. model:lower() -- as in eaco_slurm/slurm/formats/model_gres.py
     for _, field in ipairs(REQUESTS) do
         local items, was_typed = {}, false
         for item in string.gmatch(request[field] or "", "[^,]+") do
-            local kind, start, amount = typed(item, "gpu")
+            local kind, start, amount = typed(item)
             if kind then
                 was_typed = true
                 table.insert(items, start .. amount)
                 if options_of(model).counted then
-                    table.insert(items, start:gsub("gpu$", "model:") .. model .. amount)
+                    table.insert(items, start:sub(1, -#"gpu" - 1) .. counter .. amount)
                 end
-            elseif typed(item, "model") ~= model then
+            elseif resource_of(item) ~= counter then
                 table.insert(items, item)
             end
         end

@@ -105,6 +105,8 @@ def _add(conf: Conf, path: Path, parents: tuple[Path, ...]) -> None:
             _add(conf, conf.path.parent / name, (*parents, path.resolve()))
         elif stray := PAIR.sub("", line.text).strip():
             raise EacoError(f"{path}, line {line.span.start + 1}: {stray[:40]!a} is not Key=value; a comment needs a #")
+        elif "=" in line.values.get("nodename", ""):
+            raise EacoError(f"{path}, line {line.span.start + 1}: NodeName holds other keys; quote each value alone")
         else:
             conf.lines.append(line)
 

@@ -196,7 +196,7 @@ FAILURES = [
     ("rights", "User=slurm", lambda site: site.run_daemon_as(4321)),
     ("accounting", "Add gres/shard", lambda site: site.change("config", ",gres/shard", "")),
     ("limits", "Run `eaco configure`", limit_on_v100("gres/gpu:v100")),
-    ("limits", "qos normal set MaxTRESPerUser=gres/model:v100=4", limit_on_v100("gres/gpu:v100,gres/model:v100")),
+    ("limits", "qos normal set MaxTRESPerUser=gres/model_v100=4", limit_on_v100("gres/gpu:v100,gres/model_v100")),
     ("billing", "GRES/shard=2.5", bill("CPU=1.0,GRES/gpu=2.5")),
     ("billing", "bills gres/gpu:v100", bill("GRES/gpu:v100=2")),
     ("extra_constraints", "--extra", lambda site: site.set(SchedulerParameters="defer,extra_constraints")),

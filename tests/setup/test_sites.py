@@ -50,6 +50,14 @@ def test_a_dynamic_node_is_refused_as_one(site):
     assert "--node" not in str(caught.value)
 
 
+def test_a_line_that_is_quoted_as_a_whole_is_refused(site):
+    site = site("line-per-node")
+    site.add('NodeName="box1 Name=gpu File=/dev/nvidia[0-1] Cores=0-15"', "gres.conf")
+
+    with pytest.raises(EacoError, match=r"gres\.conf, line 1: NodeName holds other keys"):
+        site.configure()
+
+
 def test_one_run_does_all_like_nodes(site):
     site = site("line-per-node")
     site.add("NodeName=box4 CPUs=96 RealMemory=500000 Gres=gpu:2\nNodeName=box5 CPUs=64 RealMemory=500000")
@@ -145,16 +153,16 @@ def test_a_models_limits_and_weights_get_their_equivalent(site):
     site.add('PartitionName=p TRESBillingWeights="Mem=0.25G,GRES/gpu:v100=2.5"')
     devices = ["gpu:v100_0", "gpu:v100_1", "shard:v100_0", "shard:v100_1"]
 
-    assert "gres/model:v100 takes its place" in site.configure()
+    assert "gres/model_v100 takes its place" in site.configure()
 
     conf = conf_files.read(site.folder / "slurm.conf")
-    tracked = ["gpu:v100", "gpu", "shard", "model:v100", *devices]
+    tracked = ["gpu:v100", "gpu", "shard", "model_v100", *devices]
     assert conf.get("AccountingStorageTRES").split(",") == [f"gres/{name}" for name in tracked]
     weights = site.records("PartitionName")["p"]["tresbillingweights"].split(",")
     assert weights == ["Mem=0.25G", *(f"GRES/{name}=2.5" for name in ("gpu:v100", *devices))]
-    assert conf.get("PriorityWeightTRES") == "GRES/gpu:v100=8,GRES/model:v100=2000"
-    assert site.records()["q-dy-big-[1-4]"]["gres"].endswith(",model:v100:500")
-    assert "Name=model Type=v100 Count=500 Flags=CountOnly,explicit" in site.text("gres.conf")
+    assert conf.get("PriorityWeightTRES") == "GRES/gpu:v100=8,GRES/model_v100=2000"
+    assert site.records()["q-dy-big-[1-4]"]["gres"].endswith(",model_v100:500")
+    assert "Name=model_v100 Count=500 Flags=CountOnly,explicit" in site.text("gres.conf")
     assert "counted = true" in site.text("job_submit.lua")
 
 
@@ -163,4 +171,4 @@ def test_under_max_tres_the_weight_goes_on_the_model_too(site):
     site.add(f"{ACCOUNTING}\nPriorityFlags=MAX_TRES\nPartitionName=p TRESBillingWeights=GRES/gpu:v100=3")
 
     assert "Under MAX_TRES" in site.configure()
-    assert site.records("PartitionName")["p"]["tresbillingweights"].endswith(",GRES/model:v100=3")
+    assert site.records("PartitionName")["p"]["tresbillingweights"].endswith(",GRES/model_v100=3")

@@ -47,7 +47,9 @@ def answers(image, tmp_path_factory):
     archive = subprocess.run(["tar", "-C", folder, "-c", "."], capture_output=True, check=True).stdout
     script = "mkdir /sites; tar -C /sites -x\n" + Path(__file__).with_name("slurm_accepts.sh").read_text()
     network = f"eaco-sites-{os.urandom(3).hex()}"  # slurmctld does not start on a host that has no address
-    options = ["--rm", "-i", f"--network={network}", *(f"--add-host={name}:127.0.0.1" for name in names)]
+    options = ["--rm", "-i", f"--network={network}", "--hostname=localhost"]
+    options += ["--dns=127.0.0.1", "--dns-opt=timeout:1", "--dns-opt=attempts:1"]  # as in docker/compose.yaml
+    options += [f"--add-host={name}:127.0.0.1" for name in names]
     subprocess.run(["docker", "network", "create", "--internal", network], check=True, capture_output=True)
     try:
         command = ["docker", "run", *options, image, "timeout", "100", "bash", "-c", script]

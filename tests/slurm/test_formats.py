@@ -137,10 +137,10 @@ def test_a_forged_marker_is_refused(rest):
 
 
 def test_a_limit_on_a_model_binds_only_the_jobs_that_asked_for_it():
-    on_a100 = "GrpTRES=gres/gpu=8(0),gres/model:a100=2(0) MaxTRESPJ=gres/model:a100=1 GrpTRESMins=gres/model:a100=60(0)"
+    on_a100 = "GrpTRES=gres/gpu=8(0),gres/model_a100=2(0) MaxTRESPJ=gres/model_a100=1 GrpTRESMins=gres/model_a100=60(0)"
     limits = Limits(f"ClusterName=c Account=lab UserName=user1 {on_a100}")
     untyped = queued(1)
-    typed = replace(untyped, asked=untyped.asked._replace(per_job="gres/gpu:2,gres/model:a100:2"))
+    typed = replace(untyped, asked=untyped.asked._replace(per_job="gres/gpu:2,gres/model_a100:2"))
     on_all = GpuLimit("user1 in account lab", 8)
 
     own = limits.of(typed, CONFIG)

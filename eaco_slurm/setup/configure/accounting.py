@@ -25,7 +25,7 @@ def carry_over(draft: Draft, split: list[Model]) -> Iterator[str]:
 def _carry_over_model(draft: Draft, model: Model) -> Iterator[str]:
     old, counter = f"gres/gpu:{model.name}", model_gres.tres(model.name)
     flags = items(draft.conf.get("PriorityFlags").upper())
-    if counter.lower() not in items(draft.conf.get("AccountingStorageTRES").lower()):
+    if counter not in items(draft.conf.get("AccountingStorageTRES").lower()):
         yield (
             f"Limits on {old} stop applying to these nodes, and {counter} takes its place, in sacct and sreport too. "
             "Once slurmctld has restarted, `eaco doctor` prints the sacctmgr commands that copy each limit. Unlike "

@@ -64,8 +64,8 @@ def for_clocks(conf: Conf, site: Settings | None) -> Iterator[str]:
     epilogs = [line.values["epilog"] for line in conf.setting("Epilog")]
     if not any(scripts.runs(epilog, script, conf.path.parent) for epilog in epilogs if epilog):
         yield (
-            "A job can start under the last one's lock, for up to one sample. If you want to rule that out, set"
-            f" Epilog={scripts.FOLDER / script}, or call that from your own."
+            "A job can start under the last one's lock, for up to one sample. If you want to rule that out, put the"
+            f" line `{scripts.FOLDER / script} || true` in an Epilog that every node has."
         )
 
 

@@ -40,21 +40,12 @@ def describe(conf: Conf, group: Group) -> list[Model]:
 
 
 def mark_nodes(slurm: Draft, gres: Draft, model: Model) -> None:
-    if model.counted:
-        slurm.include("GresTypes", model_gres.NAME)
-    counters = (line for line in gres.conf.lines if line.values.get("name") == model_gres.NAME)
-    described = {name for line in counters for name in hosts(line.values.get("nodename", ""))}
-    for line, gpus in model.lines:
+    for line, _ in model.lines:
         if model.feature not in line.features:
             key = "Feature" if "feature" in line.values else "Features"
             slurm.put(line.line, key, ",".join([*line.features, model.feature]))
-        if model.counted and not model_gres.model_in(line.gres):
-            listing = slurm.values(line.line).get("gres", line.gres)
-            slurm.put(line.line, "Gres", f"{listing},{model_gres.NAME}:{model.name}:{gpus * COUNT_PER_GPU}")
-        if model.counted and (missing := set(line.names) - described):
-            # Without `explicit`, a job with --exclusive would take all of it.
-            counter = f"Name={model_gres.NAME} Type={model.name} Count={gpus * COUNT_PER_GPU} Flags=CountOnly,explicit"
-            gres.add(f"NodeName={compress(missing)} {counter}")
+    if model.counted:
+        _add_model_gres(slurm, gres, model)
 
 
 def tell_plugin(plan: Plan, conf: Conf, split: list[Model]) -> None:
@@ -86,6 +77,20 @@ def steps(model: Model) -> Iterator[str]:
             f"partition of their own and run this again. Never give them the feature {model.feature}: such a request "
             "could then get the other type."
         )
+
+
+def _add_model_gres(slurm: Draft, gres: Draft, model: Model) -> None:
+    name = model_gres.name(model.name)
+    slurm.include("GresTypes", name)
+    present = (line.values.get("nodename", "") for line in gres.conf.lines if line.values.get("name") == name)
+    described = {node for hostlist in present for node in hosts(hostlist)}
+    for line, gpus in model.lines:
+        count = gpus * COUNT_PER_GPU
+        if model_gres.model_in(line.gres) != model.name.lower():
+            slurm.put(line.line, "Gres", f"{slurm.values(line.line).get('gres', line.gres)},{name}:{count}")
+        if missing := set(line.names) - described:
+            # Without `explicit`, a job with --exclusive would take all of it.
+            gres.add(f"NodeName={compress(missing)} Name={name} Count={count} Flags=CountOnly,explicit")
 
 
 def _describe(conf: Conf, group: Group, name: str) -> Model:

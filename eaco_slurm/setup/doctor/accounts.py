@@ -61,7 +61,7 @@ def _on_model(site: Site, model: str) -> Iterator[Finding]:
     if not (copies := list(model_limits.missing_copies(site.get("ClusterName"), model))):
         return
     message = f"limits on gres/gpu:{model} no longer apply, and have no copy on {model_gres.tres(model)}"
-    if model_gres.tres(model).lower() in tracked:
+    if model_gres.tres(model) in tracked:
         yield failure(message, "\n".join(["Copy them:", *copies]))
     else:
         yield failure(message, f"{_CONFIGURE.format(model=model)} Then run this again.")

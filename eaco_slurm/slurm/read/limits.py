@@ -105,7 +105,7 @@ def _name(value: str) -> str:
 
 def _combine(levels: list[tuple[str, str, str]], model: str) -> JobLimits:
     """A limit on the model that the job has asked for counts as one more on its GPUs."""
-    on_model = model_gres.tres(model).lower()
+    on_model = model_gres.tres(model)
     found = [
         (f"{scope} on {model}", name, "gres/gpu", int(most))
         if resource.lower() == on_model
