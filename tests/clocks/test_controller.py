@@ -196,3 +196,16 @@ def test_a_round_that_a_restart_cuts_off_is_charged_at_the_bound():
     assert rig.policy.ledger("1").lost_s >= before.lost_s + before.clock_feared_s
     rig.run()
     assert life.saved > 0.1 and keeps_budget(life)
+
+
+@pytest.mark.parametrize(("queued_h", "holds_back"), [(1, False), (16, True)])
+def test_after_a_queue_that_stood_for_long_it_spends_little_in_a_lull_too(queued_h, holds_back):
+    rig = Rig(alpha=1)
+    life = rig.start(steady(hours=24))
+    other = Job("9", Signature("bob", "", "", ""), 8, shares=False)
+    rig.change(waiting=(Waiting(other, 0, wants_pin=False),))
+    rig.run(queued_h * HOUR)
+    rig.change(waiting=())
+    work_s = life.work_s
+    rig.run(2 * HOUR)
+    assert (2 * HOUR / (life.work_s - work_s) < 1.01) == holds_back

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from eaco_slurm.core.actions import Stretch
 from eaco_slurm.core.clocks import prices
+from eaco_slurm.core.clocks.backlog import Backlog
 from eaco_slurm.core.clocks.choice import Candidate, Choice, choose
 from eaco_slurm.core.clocks.meter import LONGEST_PROBE, Meter
 from eaco_slurm.core.model import ClockRange, Phase, Reading, Snapshot
@@ -27,9 +28,11 @@ SHORTEST_PROBE = 3  # readings
 LIGHT_SHARE = 0.7
 # Of the cost, for which a lock is worth its probes, and for which it is worth slack that company could use.
 LEAST_GAIN, LEAST_LIGHT_GAIN = 0.004, 0.02
+STANDING_SHARE = 0.25  # of `queue_slowdown`, that is left to clocks under a queue that has stood for days
 NO_GAIN = Reason(Code.NO_GAIN, "a lower clock would save too little for the time that it costs")
 NO_SLACK = Reason(Code.BUDGET, "its budget leaves no room for a lower clock now")
 OTHERS_WAIT = Reason(Code.OTHERS_WAIT, "other jobs are waiting for its nodes, so it keeps its free clock")
+STANDING_QUEUE = Reason(Code.OTHERS_WAIT, "the queue for its nodes has been long for days, so it keeps its free clock")
 NO_TIME = Reason(Code.DEADLINE, "a lower clock could make it miss its deadline or run into its time limit")
 
 
@@ -66,10 +69,13 @@ def _reserve_s(tracked: TrackedJob) -> float:
 
 
 class Planner:
-    def __init__(self, snapshot: Snapshot, occupancy: Occupancy, budgets: Budgets, clock_rules: ClockRules) -> None:
+    def __init__(
+        self, snapshot: Snapshot, occupancy: Occupancy, budgets: Budgets, clock_rules: ClockRules, backlog: Backlog
+    ) -> None:
         self.now_s, self._snapshot, self._occupancy = snapshot.now_s, snapshot, occupancy
         self._budgets, self._rules, self._queue_slowdown = budgets, budgets.rules, clock_rules.queue_slowdown
         self._scarcity = cache(partial(prices.scarcity, occupancy))
+        self._backlog = backlog
         self._updates_left = snapshot.updates_left / 2  # the rest is for placements
 
     def may_update(self) -> bool:
@@ -83,16 +89,19 @@ class Planner:
             tracked.settle(self.now_s)
             if reason := why_not_lockable(tracked, self._occupancy) or self._why_unsettled(tracked):
                 return Plan(reason, lasts_s=self._rules.trial_s)
+        allowance = min(self._backlog.share_for_clocks(tracked.gpus) for tracked in jobs)
         node = self._occupancy.nodes[jobs[0].gpus[0].node]
         clocks, scarcity = node.clocks, self._scarcity(node.model)
         assert clocks is not None
-        candidates = [self._candidate(meter, clocks, round_s, gives_way) for meter in meters]
-        other_w = prices.other_w(jobs, self._occupancy, self._budgets, scarcity, self._snapshot.site.sleeps)
+        candidates = [self._candidate(meter, clocks, round_s, gives_way, allowance) for meter in meters]
+        other_w = prices.other_w(jobs, self._occupancy, self._budgets, scarcity)
         choice = choose(candidates, clocks, other_w, round_s, turn)
         if choice.clock_mhz is None:
             if not choice.would_gain:
                 return Plan(NO_GAIN, lasts_s=max(self.now_s - jobs[0].ledger.steps_from_s, round_s) / 2)
-            return Plan(OTHERS_WAIT, lasts_s=2 * round_s) if gives_way else Plan(NO_SLACK, lasts_s=round_s / 2)
+            if gives_way or allowance < 1:
+                return Plan(OTHERS_WAIT if gives_way else STANDING_QUEUE, lasts_s=2 * round_s)
+            return Plan(NO_SLACK, lasts_s=round_s / 2)
         plan = self._fit_limits(jobs, choice, 1 - choice.clock_mhz / clocks.highest_mhz, gives_way)
         return plan if candidates[0].is_timed else plan._replace(probe_readings=SHORTEST_PROBE)
 
@@ -112,7 +121,9 @@ class Planner:
             return Reason(Code.UNSETTLED, "a job on its GPUs is on trial, paused or leaving")
         return None
 
-    def _candidate(self, meter: Meter, clocks: ClockRange, round_s: float, gives_way: bool) -> Candidate:
+    def _candidate(
+        self, meter: Meter, clocks: ClockRange, round_s: float, gives_way: bool, allowance: float
+    ) -> Candidate:
         tracked, rules = meter.tracked, self._rules
         ledger, budget = tracked.ledger, tracked.job.max_slowdown - 1
         may_share = tracked.job.shares and (tracked.util_pct or 100.0) < rules.max_util_pct
@@ -120,6 +131,11 @@ class Planner:
         company = max(tracked.slowdown.plus(1), 1.0)
         # Company that costs more than its budget was admitted on its banked slack, which must last.
         ceiling = 1 + budget * rules.overdraft if company <= 1 + budget * share else 1.0
+        if gives_way:
+            ceiling = min(ceiling, self._queue_slowdown)
+        if allowance < 1:
+            least = STANDING_SHARE * (self._queue_slowdown - 1)
+            ceiling = min(ceiling, 1 + max(allowance * min(ceiling - 1, budget), least))
         return Candidate(
             meter.curve(),
             ledger.free_mhz or clocks.highest_mhz,
@@ -127,7 +143,7 @@ class Planner:
             meter.is_timed and not tracked.neighbours,
             company,
             1 + budget * share,
-            min(ceiling, self._queue_slowdown) if gives_way else ceiling,
+            ceiling,
             ledger.slack_s - _reserve_s(tracked),
             unspent_s=budget * share * ledger.progress_s - ledger.lost_s,
             horizon_s=max(2 * round_s, ledger.progress_s / 3),

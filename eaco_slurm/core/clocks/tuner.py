@@ -8,6 +8,7 @@ from itertools import count
 
 from eaco_slurm.core.actions import Action, SetClock
 from eaco_slurm.core.clocks import curve
+from eaco_slurm.core.clocks.backlog import Backlog
 from eaco_slurm.core.clocks.meter import Meter
 from eaco_slurm.core.clocks.planner import Plan, Planner, must_stop, why_not_lockable
 from eaco_slurm.core.clocks.waits import Waits
@@ -49,6 +50,7 @@ class Tuner:
         self._tunings: dict[str, Tuning] = {}
         self._curves: Recent[list[CurvePoint]] = Recent()
         self._waits = Waits(rules.reading_s)
+        self._backlog = Backlog()
         self._timers: list[tuple[float, int, Tuning]] = []
         self._order = count()
         self._ready: dict[Tuning, None] = {}  # whose probe is complete
@@ -124,12 +126,15 @@ class Tuner:
             due_at, _, tuning = heapq.heappop(self._timers)
             if due_at == tuning.due_at:
                 self._release(tuning)
-        if self._clock_rules.enabled and self._waits.update(line.ready, now_s):
-            self._give_way()
+        if self._clock_rules.enabled:
+            self._backlog.update(line.ready, self._tracker.occupancy.nodes, now_s)
+            if self._waits.update(line.ready, now_s):
+                self._give_way()
         if snapshot.why_not_tuning or not self._clock_rules.enabled:
             yield from self._stop_all(snapshot.why_not_tuning)
         elif self._ready:
-            yield from self._plan(Planner(snapshot, self._tracker.occupancy, budgets, self._clock_rules), busy)
+            planner = Planner(snapshot, self._tracker.occupancy, budgets, self._clock_rules, self._backlog)
+            yield from self._plan(planner, busy)
 
     def _give_way(self) -> None:
         for tuning in self._tunings.values():
