@@ -72,7 +72,7 @@ class Policy:
             self.checkpointed(job_id, early[job_id])
         budgets = Budgets(now_s, self.rules, self._runtimes, self._fragmentation)
         self._limiter.plan(snapshot)
-        budgets.spare_w = self._limiter.spare_w
+        budgets.spare_w, budgets.nodes_sleep = self._limiter.spare_w, snapshot.site.sleeps
 
         # 2. Follow up the steps that are under way. Each of these stages leaves alone the jobs changed before it.
         actions = list(self._follow_up(snapshot))

@@ -12,6 +12,7 @@ from eaco_slurm.core.model import (
     Reading,
     Running,
     Signature,
+    Site,
     Snapshot,
     Waiting,
 )
@@ -29,6 +30,7 @@ WORKLOADS = {  # utilisation and peak memory
     "bert": (99.0, 9000),
 }
 SPEED = 10.0
+SITE = Site(sleeps=True)
 
 
 def signature(name, user="user1"):
@@ -54,7 +56,7 @@ def running(job, node="n1", first=0, start_s=0, **more):
 def decide(policy, waiting, residents=(), nodes=NODES, now_s=0, **more):
     """Each job's action, by its id."""
     queue = tuple(one if isinstance(one, Waiting) else Waiting(one, now_s) for one in waiting)
-    actions = checked(policy, Snapshot(now_s, nodes, tuple(residents), queue, **more))
+    actions = checked(policy, Snapshot(now_s, nodes, tuple(residents), queue, **{"site": SITE} | more))
     return {action.job: action for action in actions}
 
 
@@ -140,7 +142,7 @@ class Rig:
         lives = [life for life in self.lives.values() if life.end_s is None]
         residents = tuple(life.running for life in lives if life.running)
         queue = tuple(Waiting(x.job, x.ready_s) for x in lives if not x.running and x.ready_s <= self.now_s)
-        for action in checked(self.policy, Snapshot(self.now_s, self.nodes, residents, queue)):
+        for action in checked(self.policy, Snapshot(self.now_s, self.nodes, residents, queue, site=SITE)):
             self.log.append((self.now_s, action))
             if self.obeys(action):
                 self._carry_out(action, self.lives[action.job])

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from eaco_slurm.core.actions import AskForCheckpoint, Pause, Place, Restart, Resume
-from eaco_slurm.core.model import Phase, Reading
+from eaco_slurm.core.model import Phase, Reading, Site
 from eaco_slurm.core.state.ledger import Ledger
 from tests.core.rig import RULES, Rig, decide, job, running, taught
 
@@ -173,6 +173,12 @@ def test_a_job_that_was_measured_alone_moves_into_company_at_a_checkpoint(moves)
     rig.run()
     assert [action.hosts for _, action in rig.actions(Place, "guest")] == ([(), ("host",)] if moves else [()])
     assert all(life.kept_budget for life in lives)
+
+
+def test_no_job_is_moved_to_empty_a_node_that_never_sleeps():
+    policy, mover = taught(runtime_s=600), job("mover", "bert", checkpoints_on_request=True)
+    residents = [running(job("stays", "bert", 3, time_limit_s=5000), "n1"), running(mover, "n2")]
+    assert [decide(policy, [], residents, now_s=now_s, site=Site(sleeps=False)) for now_s in (0, 30)] == [{}, {}]
 
 
 def test_a_job_moves_off_a_nearly_empty_node():

@@ -21,9 +21,7 @@ def scarcity(occupancy: Occupancy, model: str) -> float:
     return min(max(AMPLE * usable / unused, 1.0), MOST_SCARCITY) if unused else MOST_SCARCITY
 
 
-def other_w(
-    jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, scarcity: float, nodes_sleep: bool
-) -> float:
+def other_w(jobs: Sequence[TrackedJob], occupancy: Occupancy, budgets: Budgets, scarcity: float) -> float:
     """For jobs that get one clock. It weighs the nodes as a placement does.
 
     A job's time is priced by the node and not by the GPU, since its owner waits as long for a small job as for a large.
@@ -37,7 +35,7 @@ def other_w(
         node = occupancy.nodes[name]
         total_w += scarcity * (1 - alpha) / alpha * static_w(node) * users[name]
         total_w -= node.gpu_idle_w * (uses[name] - gpus)  # which each job on a shared GPU has counted as its own
-        if nodes_sleep:
+        if budgets.nodes_sleep:
             total_w += GPU_WEIGHT * node.base_w * gpus / node.gpu_count
             others = [other for other in occupancy.jobs_on(name) if other not in jobs]
             if not others or last_end(jobs, budgets).in_s >= last_end(others, budgets).in_s:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from eaco_slurm.core.model import Node
 from eaco_slurm.core.place.admission import Fit
-from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.state.budget import Budget, Budgets
 from eaco_slurm.core.state.job import TrackedJob
 
@@ -18,6 +17,8 @@ from eaco_slurm.core.state.job import TrackedJob
 #
 # The part of a node's static power that is charged by the GPU, the rest by the node. Earns 1.4 on philly.
 GPU_WEIGHT = 0.4
+# The same where nodes never sleep. An empty node saves nothing there, and is worth only the room for a large job.
+SLEEPLESS_GPU_WEIGHT = 0.9
 # The charge for room that a larger guest could have used, and its cap. Earns 0.8 on paper-64 and 1.1 on philly.
 CROWDING = 3.0
 MOST_WASTE = 0.6
@@ -56,19 +57,19 @@ def price_j(budget: Budget, node: Node, end: End, picks: Sequence[Pick], budgets
     own_end = End(budget.left_s, budget.spread_s)
     if not any(pick.fit for pick in picks):
         awake_s = _outlasts_s(own_end, end, budget.end_weight) + (0.0 if end.in_s or node.awake else rules.trial_s)
-        return _energy_j(node, awake_s, gpus * budget.left_s, rules)
+        return _energy_j(node, awake_s, gpus * budget.left_s, budgets)
     shared_j = _shared_j(budget, node, end, picks, budgets)
     awake_s = budget.left_s if gpus == node.gpu_count else _outlasts_s(own_end, end, budget.end_weight)
-    saved_j = max(_energy_j(node, awake_s, gpus * budget.left_s, rules) - shared_j, 0.0)
+    saved_j = max(_energy_j(node, awake_s, gpus * budget.left_s, budgets) - shared_j, 0.0)
     # Room that this job wastes costs a later one its saving. It ranks companies, and never sends a job away alone.
     waste = sum(len(slots) * min(CROWDING * fit.crowding, MOST_WASTE) for slots, fit in picks if fit)
     return shared_j + saved_j * waste / gpus
 
 
-def least_price_j(budget: Budget, node: Node, end: End, gpus: int, may_join: bool, rules: Rules) -> float:
+def least_price_j(budget: Budget, node: Node, end: End, gpus: int, may_join: bool, budgets: Budgets) -> float:
     """A quick figure below the price of any place on the node."""
     awake_s = _outlasts_s(End(budget.left_s, 0.0), End(end.in_s, 0.0), budget.end_weight)
-    return _energy_j(node, awake_s, gpus * (awake_s if may_join else budget.left_s), rules)
+    return _energy_j(node, awake_s, gpus * (awake_s if may_join else budget.left_s), budgets)
 
 
 def _shared_j(budget: Budget, node: Node, end: End, picks: Sequence[Pick], budgets: Budgets) -> float:
@@ -85,11 +86,12 @@ def _shared_j(budget: Budget, node: Node, end: End, picks: Sequence[Pick], budge
         lost_gpu_s += len(slots) * own_lost_s
         extra_j += len(slots) * fit.extra_w * min(own_end.in_s, hosts_end.in_s) if fit else 0.0
     time_j = lost_gpu_s * static_w(node) / node.gpu_count
-    return _energy_j(node, awake_s, taken_gpu_s, rules) + rules.alpha * extra_j + (1 - rules.alpha) * time_j
+    return _energy_j(node, awake_s, taken_gpu_s, budgets) + rules.alpha * extra_j + (1 - rules.alpha) * time_j
 
 
-def _energy_j(node: Node, awake_s: float, taken_gpu_s: float, rules: Rules) -> float:
-    return rules.alpha * static_w(node) * ((1 - GPU_WEIGHT) * awake_s + GPU_WEIGHT * taken_gpu_s / node.gpu_count)
+def _energy_j(node: Node, awake_s: float, taken_gpu_s: float, budgets: Budgets) -> float:
+    weight = GPU_WEIGHT if budgets.nodes_sleep else SLEEPLESS_GPU_WEIGHT
+    return budgets.rules.alpha * static_w(node) * ((1 - weight) * awake_s + weight * taken_gpu_s / node.gpu_count)
 
 
 def _lost_s(left_s: float, picks: Sequence[Pick], budgets: Budgets) -> tuple[float, dict[TrackedJob, float]]:

@@ -107,7 +107,7 @@ class Search:
         if rules.placement != "energy":
             return -100.0 * capacity.node.gpu_count * capacity.load if may_join else 0.0
         end = capacity.end(self._budgets)
-        return least_price_j(self._budget, capacity.node, end, self._tracked.job.gpus_per_node, may_join, rules)
+        return least_price_j(self._budget, capacity.node, end, self._tracked.job.gpus_per_node, may_join, self._budgets)
 
     def add_unreached(self, most_nodes: int) -> None:
         """Complete the refusals of a job that has found no company."""

@@ -55,6 +55,7 @@ class Budgets:
     def __init__(self, now_s: float, rules: Rules, runtimes: Runtimes, fragmentation: Fragmentation) -> None:
         self.now_s, self.rules, self.fragmentation, self._runtimes = now_s, rules, fragmentation, runtimes
         self.spare_w = math.inf  # that guests may draw under the site's cap
+        self.nodes_sleep = True
         self._known: dict[TrackedJob, Budget] = {}
 
     def of(self, tracked: TrackedJob) -> Budget:
