@@ -198,10 +198,10 @@ def test_a_round_that_a_restart_cuts_off_is_charged_at_the_bound():
     assert life.saved > 0.1 and keeps_budget(life)
 
 
-@pytest.mark.parametrize(("queued_h", "holds_back"), [(1, False), (16, True)])
+@pytest.mark.parametrize(("queued_h", "holds_back"), [(6, False), (46, True)])
 def test_after_a_queue_that_stood_for_long_it_spends_little_in_a_lull_too(queued_h, holds_back):
     rig = Rig(alpha=1)
-    life = rig.start(steady(hours=24))
+    life = rig.start(steady(hours=50))
     other = Job("9", Signature("bob", "", "", ""), 8, shares=False)
     rig.change(waiting=(Waiting(other, 0, wants_pin=False),))
     rig.run(queued_h * HOUR)

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from eaco_slurm.core.model import Gpu, Node
 from eaco_slurm.core.place.eligibility import Entry
 
-MEMORY_S = 2 * 86400.0
+MEMORY_S = 4 * 86400.0
 LOOK_EVERY_S = 600.0
-# A backlog is the GPUs that jobs wait for, as a share of those that they may use. Between these two means, what clocks
-# may spend falls from all to next to nothing.
-SHORT, STANDING = 0.1, 0.25
+LONG = 0.25  # a queue is long once its jobs wait for this share of the GPUs that they may use
+# Shares of the time with a long queue. Between them, what clocks may spend falls from all to next to nothing.
+# A rush of one day stays below the first.
+PASSING, STANDING = 0.23, 0.35
 FORGOTTEN = 0.001
 
 Nodes = frozenset[str] | None  # that some jobs may use; None is all
@@ -38,7 +39,7 @@ class Backlog:
         """The part of its allowance that a job on these GPUs may spend on its clock."""
         names = {gpu.node for gpu in gpus}
         means = (mean for key, mean in self._means.items() if key is None or not key.isdisjoint(names))
-        return min(max((STANDING - max(means, default=0.0)) / (STANDING - SHORT), 0.0), 1.0)
+        return min(max((STANDING - max(means, default=0.0)) / (STANDING - PASSING), 0.0), 1.0)
 
 
 def _backlogs(ready: Iterable[Entry], nodes: Mapping[str, Node]) -> dict[Nodes, float]:
@@ -47,7 +48,7 @@ def _backlogs(ready: Iterable[Entry], nodes: Mapping[str, Node]) -> dict[Nodes, 
         waiting = entry.waiting
         if not waiting.held_back:
             wanted[waiting.nodes] += waiting.job.gpus * min(entry.tasks, waiting.throttle or entry.tasks)
-    return {key: min(gpus / max(_gpu_count(key, nodes), 1), 1.0) for key, gpus in wanted.items()}
+    return {key: min(gpus / max(LONG * _gpu_count(key, nodes), 1), 1.0) for key, gpus in wanted.items()}
 
 
 def _gpu_count(names: Nodes, nodes: Mapping[str, Node]) -> int:

@@ -9,7 +9,7 @@ from eaco_slurm.core.state.job import TrackedJob
 from eaco_slurm.core.state.occupancy import Occupancy
 
 LEAST_ALPHA = 0.001  # keeps the price of time finite
-AMPLE = 0.4  # the share of unused GPUs above which a slower job makes nobody wait
+AMPLE = 0.25  # the share of unused GPUs above which a slower job makes nobody wait
 MOST_SCARCITY = 4.0
 
 
