@@ -1,13 +1,15 @@
 # shellcheck shell=bash disable=SC2034
-# What EACO_SLURM chooses, for `cluster`, `build-image` and compose.yaml.
+# What EACO_SLURM chooses, for `cluster`, `build-image` and compose.yaml. Paths are relative to this folder.
 case ${EACO_SLURM:-24.11} in
 24.11)
+    export EACO_IMAGE=eaco-slurm-test
     dockerfile=Dockerfile
-    export EACO_IMAGE=eaco-slurm-test EACO_CONFINED=false
+    compose_files=(compose.yaml)
     ;;
 26.05)
+    export EACO_IMAGE=eaco-slurm-test:26.05
     dockerfile=confined/Dockerfile
-    export EACO_IMAGE=eaco-slurm-test:26.05 EACO_CONFINED=true
+    compose_files=(compose.yaml confined/compose.yaml)
     ;;
 *)
     echo "docker/cluster: EACO_SLURM must be 24.11 or 26.05, not '$EACO_SLURM'" >&2

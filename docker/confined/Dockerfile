@@ -19,9 +19,15 @@ RUN python3 -m venv /opt/eaco && /opt/eaco/bin/pip install --no-cache-dir -r /tm
     && useradd -m -s /bin/bash -u 1001 user1 && useradd -m -s /bin/bash -u 1002 user2 \
     && install -d -o slurm /var/lib/eaco /var/spool/slurmctld /var/lib/power && install -d -o munge /run/munge
 
+# slurmdbd dies now and then with client error 5027 under libmariadb3 11.8.9, so it alone gets Debian 12's.
+RUN mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1) \
+    && echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm main" > /tmp/old.list \
+    && set -- -o Dir::Etc::SourceList=/tmp/old.list -o Dir::Etc::SourceParts=- \
+    && apt-get "$@" update && cd /tmp && apt-get "$@" download libmariadb3/bookworm \
+    && dpkg-deb -x libmariadb3_*.deb /opt/mariadb-10 && rm -rf /tmp/* /var/lib/apt/lists/*
+
 COPY source /opt/source
 RUN cd /opt/source/docker && make -C emulator install \
     && /opt/eaco/bin/pip install --no-cache-dir --no-deps --no-build-isolation /opt/source \
     && sed -i -f confined/slurm.conf.sed etc/slurm.conf && cp confined/cgroup.conf etc/ \
     && sh set-up.sh
-ENV CONFINED=yes
