@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eaco_slurm.slurm.formats import constraints, gres
+from eaco_slurm.slurm.formats import constraints, gres, model_gres
 from eaco_slurm.slurm.job import QueuedJob
 from eaco_slurm.slurm.read.cluster import Config, PerGpu
 from eaco_slurm.slurm.read.details import Details
@@ -114,7 +114,7 @@ def _check_form(job: QueuedJob, details: Details) -> None:
         "it asks for GPUs in more than one way": len(gpu_requests) != 1,
         "it asks for a GPU type that is not one of job_submit.lua's models": any(item.type for item in gpu_requests),
         "it asks for other resources per job or per task": any(
-            item.name not in ("gpu", "cpu") for item in per_job + per_task
+            item.name not in ("gpu", "cpu", model_gres.NAME) for item in per_job + per_task
         ),
     }
     for reason, applies in obstacles.items():

@@ -99,3 +99,27 @@ def test_a_signal_counts_as_sent_although_its_confirmation_cannot_be_read(shell,
     monkeypatch.setattr(commands, "table", fail)
     LiveSlurm().signal("7", "STOP", "steps")
     assert shell.ran == ["scancel --signal=STOP 7"]
+
+
+@pytest.mark.parametrize(
+    ("state", "phase"),
+    [("EXPEDITING", "waiting"), ("COMPLETING", "leaving"), ("OF_A_LATER_RELEASE", "leaving"), ("TIMEOUT", "ended")],
+)
+def test_only_a_known_end_counts_as_one(shell, state, phase):
+    shell.jobs = [JOB | {"State": state}]
+    (job,) = LiveSlurm().jobs()
+    phases = {"waiting": job.is_waiting, "running": job.is_running, "leaving": job.is_leaving, "ended": job.has_ended}
+    assert [name for name, holds in phases.items() if holds] == [phase]
+
+
+@pytest.mark.parametrize(("meter", "watts"), [("ipmi", {"n1": 410}), ("rapl", {}), ("gpu", {})])
+def test_watts_count_only_from_a_meter_of_the_whole_node(shell, meter, watts):
+    shell.config["AcctGatherEnergyType"] = f"acct_gather_energy/{meter}"
+    shell.nodes = [
+        "NodeName=n1 CPUTot=8 CurrentWatts=410 AveWatts=300 Reason=was CurrentWatts=9",
+        "NodeName=n2 CPUTot=8 CurrentWatts=n/a AveWatts=n/a Comment=CurrentWatts=9",
+        "NodeName=n3 CPUTot=8 CurrentWatts=0 AveWatts=0",
+    ]
+    slurm = LiveSlurm()
+    assert [slurm.read().node_watts, slurm.read(hasty=True).node_watts] == [watts, watts]
+    assert sum(line.endswith("show node") for line in shell.ran) == 1

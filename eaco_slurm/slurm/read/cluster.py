@@ -75,6 +75,7 @@ class Config:
     partitions: dict[str, Partition]
     site: Site = field(default_factory=Site)
     meters_nodes: bool = False  # whether a node's CurrentWatts is its whole draw
+    requeues: bool = True  # JobRequeue: whether a job may be requeued unless it says otherwise
 
 
 def read_config() -> Config:
@@ -91,6 +92,7 @@ def read_config() -> Config:
         takes_markers=extra_is_free,
         per_gpu=per_gpu,
         has_accounting="slurmdbd" in values.get("AccountingStorageType", ""),
+        requeues=values.get("JobRequeue", "1").lower() not in ("0", "no"),
         meters_nodes=any(meter in values.get("AcctGatherEnergyType", "") for meter in _WHOLE_NODE_METERS),
         site=_site(values, shown_partitions),
         truncates_logs=values.get("JobFileAppend", "0") in ("0", "No"),
