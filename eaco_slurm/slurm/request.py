@@ -114,7 +114,7 @@ def _check_form(job: QueuedJob, details: Details) -> None:
         "it asks for GPUs in more than one way": len(gpu_requests) != 1,
         "it asks for a GPU type that is not one of job_submit.lua's models": any(item.type for item in gpu_requests),
         "it asks for other resources per job or per task": any(
-            item.name not in ("gpu", "cpu", model_gres.NAME) for item in per_job + per_task
+            item.name not in ("gpu", "cpu") and not model_gres.model_in(item.text) for item in per_job + per_task
         ),
     }
     for reason, applies in obstacles.items():

@@ -130,3 +130,7 @@ def test_the_memory_on_each_node(changes, ram_mib):
 def test_what_cannot_be_converted_says_why(changes, reason):
     with pytest.raises(Unconvertible, match=reason):
         converted(**changes)
+
+
+def test_the_count_of_a_model_does_not_keep_a_job_from_being_pinned():
+    assert converted(per_node="", per_job="gres/gpu:2,gres/model_a100:2").gpus_per_node == 2
