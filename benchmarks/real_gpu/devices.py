@@ -11,7 +11,7 @@ from eaco_slurm.errors import EacoError
 
 EMULATOR = Path(__file__).parents[2] / "docker" / "emulator"
 STAND_INS = {"loader_cnn": "resnet18", "saturating_cnn": "vgg16", "transformer": "resnet50"}
-EMULATED_STEP_S = 0.05
+EMULATED_STEP_S = 0.2  # long enough for a busy CPU to keep up
 MIB = 1 << 20
 
 
