@@ -7,6 +7,9 @@ from pathlib import Path
 
 PREFIX = Path(__file__).parents[1] / "build" / "apptainer"
 IN_CLUSTER = "/home/apptainer"  # /home is on every host
+NODES = "node1", "node2", "node3", "node4"
+# Linux gives a container a /proc of its own only on a host that has a whole one, and Docker covers parts of the nodes'.
+WHOLE_PROC = "mkdir -p -m 700 /run/whole /run/whole/proc && mount -t proc proc /run/whole/proc"
 # The folders are those on which Apptainer mounts something.
 MAKE_IMAGE = "mkdir -p usr etc proc sys dev tmp var/tmp home && for d in bin sbin lib lib64; do ln -sfn usr/$d $d; done"
 BORROWED = "/usr,/etc/alternatives,/etc/ld.so.cache"
@@ -30,7 +33,7 @@ def apptainer():
 
 
 def install(cluster):
-    """Two commands that run their arguments in a container, on a cluster whose nodes are privileged.
+    """Two commands that run their arguments in a container, on a cluster whose nodes are confined.
 
     The first has a user and a mount namespace, as `apptainer exec`. The second has its own pids, /tmp and environment
     too, as with --containall. Both see the job's GPUs and its working folder.
@@ -38,6 +41,8 @@ def install(cluster):
     commands = f"{IN_CLUSTER}/contain", f"{IN_CLUSTER}/contain-all"
     if cluster.run("test", "-x", commands[-1]).returncode == 0:
         return commands
+    for node in NODES:
+        cluster.admin(WHOLE_PROC, host=node)
     cluster.admin(f"mkdir -p {IN_CLUSTER}/image && cd {IN_CLUSTER}/image && {MAKE_IMAGE}")
     scripts = '#!/bin/sh\nexec unshare --user --map-current-user --mount "$@"\n', ISOLATE
     if prefix := apptainer():
