@@ -7,9 +7,6 @@ from pathlib import Path
 
 PREFIX = Path(__file__).parents[1] / "build" / "apptainer"
 IN_CLUSTER = "/home/apptainer"  # /home is on every host
-NODES = "node1", "node2", "node3", "node4"
-# Linux gives a container a /proc of its own only on a host that has a whole one, and Docker covers parts of the nodes'.
-WHOLE_PROC = "mkdir -p -m 700 /run/whole /run/whole/proc && mount -t proc proc /run/whole/proc"
 # The folders are those on which Apptainer mounts something.
 MAKE_IMAGE = "mkdir -p usr etc proc sys dev tmp var/tmp home && for d in bin sbin lib lib64; do ln -sfn usr/$d $d; done"
 BORROWED = "/usr,/etc/alternatives,/etc/ld.so.cache"
@@ -41,8 +38,6 @@ def install(cluster):
     commands = f"{IN_CLUSTER}/contain", f"{IN_CLUSTER}/contain-all"
     if cluster.run("test", "-x", commands[-1]).returncode == 0:
         return commands
-    for node in NODES:
-        cluster.admin(WHOLE_PROC, host=node)
     cluster.admin(f"mkdir -p {IN_CLUSTER}/image && cd {IN_CLUSTER}/image && {MAKE_IMAGE}")
     scripts = '#!/bin/sh\nexec unshare --user --map-current-user --mount "$@"\n', ISOLATE
     if prefix := apptainer():
