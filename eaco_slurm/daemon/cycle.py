@@ -33,6 +33,7 @@ from eaco_slurm.settings import Settings
 from eaco_slurm.slurm.gateway import Slurm, SlurmState
 from eaco_slurm.slurm.read.cluster import OLDEST_SLURM, Config
 from eaco_slurm.slurm.snapshot import Observed
+from eaco_slurm.slurm.translate import Translator
 
 STORE_DUTY = 10  # a large cluster's rows are stored again after this many times as long as that took
 MAX_UNSTORED_S = 30
@@ -164,6 +165,8 @@ class Cycle:
                 self.policy.died(job.id, rerun.why)
                 self._decisions.record_rerun(job, rerun.reason)
             self.ledgers.close(ended)
+        for job in self.records.take_unplaced():
+            self._decisions.record_unplaced(job, Translator(state, self.settings).obstacle(job))
         self.meter.forget_hours(state.now_s - horizon_s(self.settings))
         self._decisions.keep_only({job.raw_id for job in state.jobs})
 

@@ -43,6 +43,7 @@ class DecisionLog:
         self._journal, self._clock = journal, clock
         self._failures: dict[int, Reason] = {}  # the last of each job, by raw id
         self._reruns: set[int] = set()  # the raw ids of the jobs that the daemon itself has rerun
+        self._left: set[int] = set()  # the raw ids of the jobs and arrays that are on record as left to Slurm
         self._last_s = 0.0
 
     def add(self, done: Done) -> None:
@@ -54,6 +55,8 @@ class DecisionLog:
                 self.record(job, "fail", reason)
             return
         self._failures.pop(job.raw_id, None)
+        if isinstance(action, actions.Leave):
+            self._left.add(job.raw_id)
         if isinstance(action, actions.Restart) and action.reason.code is Code.OUT_OF_MEMORY:
             self._reruns.add(job.raw_id)
         if isinstance(action, actions.AskForCheckpoint):
@@ -68,6 +71,11 @@ class DecisionLog:
         if job.raw_id not in self._reruns:
             self.record(job, "restart", reason)
 
+    def record_unplaced(self, job: QueuedJob, obstacle: Reason | None) -> None:
+        """A job that gets no lease usually starts before the policy has seen it wait."""
+        if obstacle and self._left.isdisjoint((job.raw_id, job.array_id)):
+            self.record(job, "leave", Reason(obstacle.code, f"it runs as submitted: {obstacle}"))
+
     def record(self, job: QueuedJob, name: str, reason: Reason, **detail: object) -> None:
         # An array's record is filed under the array, since its tasks keep leaving it.
         job_id = str(job.array_id) if len(job.tasks) > 1 else job.id
@@ -80,6 +88,7 @@ class DecisionLog:
     def keep_only(self, raw_ids: Container[int]) -> None:
         self._failures = {raw_id: reason for raw_id, reason in self._failures.items() if raw_id in raw_ids}
         self._reruns = {raw_id for raw_id in self._reruns if raw_id in raw_ids}
+        self._left = {raw_id for raw_id in self._left if raw_id in raw_ids}
 
 
 def grounds(action: Action) -> dict[str, object]:

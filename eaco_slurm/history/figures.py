@@ -41,7 +41,7 @@ class Figures:
 
     def __init__(self, database: Database, selection: Selection, grace_s: float, now_s: float) -> None:
         self._database, self._selection = database, selection
-        self._end_s = func.coalesce(_J.end_s, now_s)
+        self._end_s = func.coalesce(_J.end_s, case((_J.state == "COMPLETING", _J.try_end_s)), now_s)
         self._runtime_s = self._end_s - _J.start_s
         self._uncapped_s = self._runtime_s - _J.cap_lost_s  # a cap outranks budgets
         self._solo_s = self._uncapped_s / _SLOWDOWN

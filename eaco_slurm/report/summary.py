@@ -7,14 +7,13 @@ from typing import Any
 from urllib.parse import urlencode
 
 from eaco_slurm.api import client
-from eaco_slurm.core.reasons import Code
 from eaco_slurm.errors import EacoError
 from eaco_slurm.report.advice import advice
 from eaco_slurm.report.text import amount, duration, energy, printable
 from eaco_slurm.settings import Daemon
 
 Fields = Mapping[str, Any]
-PATIENCE_S = 2.0  # for the daemon to record the job's end, while Slurm waits for the epilog
+PATIENCE_S = 3.0  # for the daemon to record the job's end, while Slurm waits for the epilog
 ASK_EVERY_S = 0.2
 RECENT_S = 600  # a record that ended longer ago is that of an earlier job with the same id
 _STEPS = {"pause": "paused it", "restart": "restarted it"}
@@ -27,7 +26,7 @@ def summary(record: Fields, decisions: Sequence[Fields]) -> list[str]:
         "Energy": _energy(record),
         "GPUs": _use(record),
         "GPU-hours": _hours(record),
-        "EaCO": ", ".join(deeds) or _why_nothing(decisions),
+        "EaCO": ", ".join(deeds) or _why_nothing(record, decisions),
         "Time lost": _time_lost(record) if deeds else "none",
         "Wait saved": _wait_saved(record),
         "Advice": advice(record, decisions),
@@ -117,10 +116,12 @@ def _deeds(record: Fields, decisions: Sequence[Fields]) -> Iterator[str]:
             yield f"{words} {'once' if counts[action] == 1 else f'{counts[action]} times'}"
 
 
-def _why_nothing(decisions: Sequence[Fields]) -> str:
-    starts = [one for one in decisions if one["action"] in ("pin", "leave") and one.get("code") != Code.JOINS]
-    if not starts:
+def _why_nothing(record: Fields, decisions: Sequence[Fields]) -> str:
+    starts = [one for one in decisions if one["action"] in ("pin", "unpin", "leave")]
+    if not starts and record["max_slowdown"] is None:
         return "only measured it"
+    if not starts or starts[-1]["action"] == "unpin":
+        return "only measured it. Slurm gave it whole GPUs while EaCO had no placement for it"
     reason = starts[-1]["reason"]
     return f"only measured it. {reason[:1].upper()}{reason[1:]}"
 

@@ -18,6 +18,7 @@ class Answer(NamedTuple):
     why_not: str
     truncates_logs: bool
     obstacle: str = ""  # why jobs of its partition run as submitted
+    requeues: bool = True  # the cluster's default
 
 
 def consult(daemon: Daemon, marker: Marker, request: Request, timeout_s: float, *, compare: bool = False) -> Answer:
@@ -34,8 +35,8 @@ def consult(daemon: Daemon, marker: Marker, request: Request, timeout_s: float, 
         "until_s": None if compare else time.time() + timeout_s,
     }
     answer = client.call(daemon, "/v1/forecast", question, timeout_s)
-    obstacle = answer.get("obstacle", "")  # an older daemon names none
-    return Answer(answer["forecast"] or {}, answer["acting"], answer["why_not"], answer["truncates_logs"], obstacle)
+    newer = {name: answer[name] for name in Answer._field_defaults if name in answer}  # an older daemon lacks them
+    return Answer(answer["forecast"] or {}, answer["acting"], answer["why_not"], answer["truncates_logs"], **newer)
 
 
 def summary(answer: Answer, marker: Marker, request: Request) -> str:
@@ -107,6 +108,8 @@ def _verdict(answer: Answer, marker: Marker, request: Request) -> str:
         return f"will run alone and be measured: {obstacle}"
     if request.requeue is False:
         return "will start alone, since a job with --no-requeue is never a guest; others may join it"
+    if request.requeue is None and not answer.requeues:
+        return "will start alone, since on this cluster only a job with --requeue is a guest; others may join it"
     if marker.once == "fixed":
         return "will start alone, since it names a fixed port or local path and cannot run twice; others may join it"
     if not answer.forecast:

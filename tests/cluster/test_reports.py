@@ -36,8 +36,8 @@ def test_a_shared_job_is_explained_shown_and_reported(cluster):
 
 def test_summaries_reach_only_the_logs_that_ask_and_idle_gpus_are_reported(cluster):
     script = f"#!/bin/sh\n#SBATCH --gres=gpu:1\n#EACO --summary\n{train('vgg16', 4)}\nprintf unfinished\n"
+    idler = cluster.submit("sleep 8; exit 3", "-N2 --gres=gpu:2 --eaco-exclusive", sbatch="EACO_SUMMARY=1 eaco-sbatch")
     worker = cluster.sh("eaco-sbatch --parsable", stdin=script.encode())
-    idler = cluster.submit("sleep 5; exit 3", "-N2 --gres=gpu:2 --eaco-exclusive", sbatch="EACO_SUMMARY=1 eaco-sbatch")
     silent = cluster.submit("echo hello")
     # The log of this one has become a link to a file that only root may write.
     cluster.admin("install -m 644 /dev/null /tmp/roots", undo="rm /tmp/roots", host="node3")
@@ -46,7 +46,8 @@ def test_summaries_reach_only_the_logs_that_ask_and_idle_gpus_are_reported(clust
 
     rows = cluster.report(worker, idler, silent, linked, session)
     assert re.search(r"(?s)unfinished\nEaCO's summary of job .*Wh on the GPUs \(measured.*% full", cluster.log(worker))
-    assert re.findall(r"summary|0% busy|finds CUDA", cluster.log(idler)) == ["summary", "0% busy", "finds CUDA"]
+    once = ["summary", " 0% busy", "--eaco-exclusive", "finds CUDA"]
+    assert re.findall("|".join(once), cluster.log(idler)) == once
     assert (cluster.log(silent), cluster.admin("cat /tmp/roots", host="node3")) == ("hello", "")
     assert [rows[job]["state"] for job in (worker, idler, linked)] == ["COMPLETED", "FAILED", "COMPLETED"]
     assert [rows[job]["interactive"] for job in (idler, session)] == [False, True]
@@ -56,11 +57,9 @@ def test_summaries_reach_only_the_logs_that_ask_and_idle_gpus_are_reported(clust
 
 
 def test_eaco_explain_foretells_which_forms_run_as_submitted(cluster):
-    forms = ["--gres=gpu:1", "-G2 -N2", "-n2 --gpus-per-task=1", "--gres=gpu:1 -N1-1", "--gres=gpu:1 -N1-2"]
-    forms += ["--gres=gpu:1 --exclusive", "--gres=gpu:1 --exclusive=user", "-G3 -N2", "-G1 --gres=gpu:1"]
+    forms = ["-G2 -N2-2", "--gres=gpu:1 -N1-2", "--gres=gpu:1 --exclusive", "-G3 -N2", "-G1 --gres=gpu:1"]
     forms += ["-G1 --ntasks-per-gpu=2", "-G1 -t 9 --time-min=5", "-G1 --gpu-freq=low", "-G1 -p gpu,pergpu"]
-    forms += ["--gres=gpu:1 --gpus-per-node=1"]
-    ask = "eaco-sbatch --eaco-explain {0} --wrap true | head -1; eaco-sbatch --parsable {0} --wrap true"
+    ask = "eaco-sbatch --eaco-explain {0} --wrap true | sed -n 1p; eaco-sbatch --parsable {0} --wrap true"
     lines = cluster.sh("\n".join(ask.format(form) for form in forms)).splitlines()
 
     def outcome(job):

@@ -28,6 +28,9 @@ def test_what_only_the_daemon_knows(login):
     reason = "it can share only with smaller jobs, since two like it need 35295 of a GPU's 32768 MiB"
     login.daemon.answer["forecast"] |= {"code": "memory", "reason": reason, "slowdown": None}
     assert prediction(login) == reason.removeprefix("it ")
+    login.daemon.answer["requeues"] = False
+    assert "only a job with --requeue is a guest" in prediction(login)
+    assert prediction(login, "--requeue") == reason.removeprefix("it ")
     login.daemon.answer["obstacle"] = "sharing is off in its partition"
     assert prediction(login, "-p", "large") == "will run alone and be measured: sharing is off in its partition"
     assert login.daemon.questions[-1].items() >= {"partition": "large", "restartable": False, "until_s": None}.items()

@@ -52,6 +52,7 @@ def answer(cycle: Cycle, user: str, question: Question) -> dict[str, Any]:
         "acting": not cycle.why_not_placing,
         "why_not": cycle.why_not_placing,
         "obstacle": _obstacle(partitions, view.state, settings),
+        "requeues": view.state.config.requeues,
         "truncates_logs": view.state.config.truncates_logs,
     }
 

@@ -35,6 +35,7 @@ class JobRecords:
         self._lookups = lookups
         self._untunable: set[str] = set()
         self._reruns: list[tuple[QueuedJob, Rerun]] = []
+        self._unplaced: list[QueuedJob] = []
         self._strangers: dict[int, float] = {}  # raw ids that accounting has been asked about in vain, and when
 
     def update(self, state: SlurmState) -> list[JobRow]:
@@ -46,6 +47,8 @@ class JobRecords:
             if row is None and job.nodelist and not job.is_waiting and (job.end_s or state.now_s) > oldest_s:
                 ended += self._close_namesake(job.id)
                 row = self._add(_new_row(job, self._settings))
+                if job.marker and not (job.pinned_slots or job.rerun):
+                    self._unplaced.append(job)
             if row is not None:
                 listed.add(row.key)
                 if self._follow(row, job, state.now_s):
@@ -59,6 +62,11 @@ class JobRecords:
         """The jobs that have lost a try to their company, each once."""
         reruns, self._reruns = self._reruns, []
         return reruns
+
+    def take_unplaced(self) -> list[QueuedJob]:
+        """The jobs that came through eaco-sbatch and have started on whole GPUs, each once."""
+        unplaced, self._unplaced = self._unplaced, []
+        return unplaced
 
     def row_of(self, job: QueuedJob) -> JobRow | None:
         """A requeue changes the time of submission; else another time means that Slurm has reused the id."""
