@@ -1,5 +1,6 @@
 """What to do about each lever, in plain words."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from eaco_slurm.report.text import counted, power
@@ -33,13 +34,14 @@ class Adviser:
     def on_each(self) -> dict[str, Advice]:
         return {"sleep": self._sleep(), "sharing": self._sharing(), "clocks": self._clocks()}
 
-    def warnings(self) -> list[str]:
-        if self._period_s >= ENOUGH_DAYS * DAY_S and self._jobs >= ENOUGH_JOBS:
-            return []
-        return [
-            f"This rests on only {counted(self._jobs, 'job')} in {words.period(self._period_s)}. Observe for at least "
-            f"{ENOUGH_DAYS} days and {ENOUGH_JOBS} jobs before you decide."
-        ]
+    def warnings(self) -> Iterator[str]:
+        if self._period_s < ENOUGH_DAYS * DAY_S or self._jobs < ENOUGH_JOBS:
+            yield (
+                f"This rests on only {counted(self._jobs, 'job')} in {words.period(self._period_s)}. Observe for at "
+                f"least {ENOUGH_DAYS} days and {ENOUGH_JOBS} jobs before you decide."
+            )
+        today = self._forecast.today
+        yield from words.unlike_waits(today["mean_wait_s"], today["observed_mean_wait_s"])
 
     def _sleep(self) -> Advice:
         figures = self._forecast.sleep
@@ -81,7 +83,7 @@ class Adviser:
             gains.append(f"Jobs would start {words.length(-wait_s)} sooner, on the mean.")
         if (more_w := figures["peak_draw_change_w"].expected) > 0.01 * self._forecast.today["peak_draw_w"]:
             gains.append(
-                f"More jobs would run at once, so check that the room can take {power(more_w)} more at its peak."
+                f"More jobs would run at once, so check that the room can take {power(float(f'{more_w:.2g}'))} more at its peak."
             )
         if energy.low < SHARING_PCT and -figures["total_time_change_pct"].high < SOONER_PCT:
             gains.append("At the poor end of the range it does not pay, so try it with one group first.")

@@ -19,8 +19,12 @@ from eaco_slurm.sim.results import JOULES_PER_KWH
 
 HEADER = "", "sharing", "lower clocks", "both"
 HOW_TO_READ = "Each figure is the expected one, with its range in brackets."
+MEASURES = (
+    "Sleep powers a node down while it has no job. Sharing runs two or more light jobs on one GPU. Lower clocks run a "
+    "heavy job a little slower, for less energy."
+)
 MOST_ACCOUNTS = 10
-TILES = {"sleep": "if empty nodes sleep", "sharing": "by sharing", "clocks": "by lower clocks", "both": "by both"}
+TILES = {"sleep": "by sleep", "sharing": "by sharing", "clocks": "by lower clocks", "both": "by both"}
 
 
 class Assessment:
@@ -69,7 +73,7 @@ class Assessment:
             text.table(HEADER, list(self._rows()), right=HEADER[1:]),
             words.wrapped(" ".join([HOW_TO_READ, *self._sleep_alone()])),
             "Assumed:\n" + words.listed(self._assumed),
-            "Advice:\n" + words.listed(self._advice_and_warnings()),
+            "Advice:\n" + words.listed([*self._warnings, *self._advice_texts()]),
         ]
         return "\n\n".join(paragraphs)
 
@@ -83,7 +87,11 @@ class Assessment:
             title="What would this cluster gain?",
             subtitle=self._scope(),
             tiles=list(self._tiles()),
-            sections=[Section("Advice", self._advice_and_warnings()), Section("The cluster today", [self._today()])],
+            sections=[
+                Section("Advice", self._advice_texts()),
+                *([Section("Read it with care", self._warnings)] if self._warnings else []),
+                Section("The three measures, and the cluster today", [MEASURES, self._today()]),
+            ],
             figures=[self._energy_chart(), self._usage_chart()],
             tables=[
                 Table(
@@ -99,15 +107,11 @@ class Assessment:
                     notes=[light],
                 ),
             ],
-            notes=[
-                "Sharing runs two or more light jobs on one GPU. Lower clocks run a heavy job a little slower, for "
-                "less energy. Every figure is simulated, on these assumptions:",
-                *self._assumed,
-            ],
+            notes=["Every figure is simulated, on these assumptions:", *self._assumed],
         ).as_html()
 
-    def _advice_and_warnings(self) -> list[str]:
-        return [*self._warnings, *(text.printable(advice.text) for advice in self._advice.values())]
+    def _advice_texts(self) -> list[str]:
+        return [text.printable(advice.text) for advice in self._advice.values()]
 
     def _scope(self) -> str:
         trace = self._trace
@@ -121,7 +125,7 @@ class Assessment:
         cost = f", which cost {self._money(today['cost'])}" if "cost" in today else ""
         return (
             f"Today the nodes take {self._energy(today['energy_kwh'])} in that time{cost}, and draw "
-            f"{text.power(round(today['peak_draw_w'], -1))} at their peak. "
+            f"{text.amount(today['peak_draw_w'] / 1000)} kW at their peak. "
             f"Jobs hold {text.amount(today['gpu_hours'])} GPU-hours. "
             f"They wait {words.length(today['mean_wait_s'])} on the mean in the replay, and really waited "
             f"{words.length(today['observed_mean_wait_s'])}."
@@ -167,12 +171,9 @@ class Assessment:
         for name, figures in measures.items():
             if figures:
                 saved = figures["energy_saved_pct"]
-                value = f"{words.percent(saved.expected)} {words.span(saved.ends, words.percent)}"
-                yield Tile(value, f"of the energy saved {TILES[name]}", "saved")
+                yield Tile(_tile_value(saved, words.percent), f"energy saved {TILES[name]}", "saved")
         wait_s = self._forecast.levers["sharing"]["wait_change_s"]
-        form = words.signed(words.length)
-        value = f"{words.unbroken(form(wait_s.expected))} {words.span(wait_s.ends, form)}"
-        yield Tile(value, "change in the mean wait by sharing", "measured")
+        yield Tile(_tile_value(wait_s, words.signed(words.length)), "mean wait with sharing", "measured")
 
     def _energy_chart(self) -> Figure:
         tallies, sleeps = self._forecast.tallies, self._site.sleeps
@@ -185,7 +186,7 @@ class Assessment:
             "busy": [(tally.work_j + busy_j[name]) / self._unit_j for name, tally in tallies.items()],
             "idle": [(static_j[name] - busy_j[name]) / self._unit_j for name in tallies],
         }
-        caption = "As expected. Idle is the energy of nodes that are awake with no job."
+        caption = "Both is sharing with lower clocks. Idle is the energy of nodes that are awake with no job."
         return Figure(
             f"Energy ({self._energy_unit})", caption, charts.stacked("", list(tallies), series, self._energy_unit)
         )
@@ -204,6 +205,11 @@ class Assessment:
 def _with_range(figure: Range, form: words.Form) -> str:
     ends = words.span(figure.ends, form)
     return ends if ends == form(figure.expected) else f"{form(figure.expected)} ({ends})"
+
+
+def _tile_value(figure: Range, form: words.Form) -> str:
+    expected, ends = form(figure.expected), words.span(figure.ends, form)
+    return words.unbroken(expected) + ("" if ends == expected else f" ({ends})")
 
 
 def _rounded(value: float) -> float:

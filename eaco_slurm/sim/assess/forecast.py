@@ -60,12 +60,13 @@ class Forecaster:
     def run(self, step: Callable[[], None]) -> Forecast:
         baseline = self.replay.run(REFERENCE, EXPECTED, step)
         levers, tallies = {}, {"today": pooled(baseline)}
+        least = {"runtime_change_pct": 0.0, "wait_change_s": -tallies["today"].mean_wait_s}
         for lever, policy in LEVERS.items():
             runs = [self.replay.run(policy, case, step) for case in CASES]
             tallies[lever], figures = pooled(runs[0]), {}
             for name, measure in self._measures().items():
                 estimates = [estimate(measure, baseline, own) for own in runs]
-                low, high = bounds(estimates)
+                low, high = bounds(estimates, least.get(name, -math.inf))
                 figures[name] = Range(low, estimates[0].value, high)
             levers[lever] = figures | dict(self._cost(figures))
         sleep = None if self._site.sleeps else self._sleep(tallies["today"])

@@ -1,5 +1,6 @@
 """Replays a dump under both mixes, and says what came of it: as text, as JSON and as a page."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -123,7 +124,12 @@ class Savings:
             "runtime_increase_pct": lambda base, own: own.runtime_increase_pct,
         }
         pairs = [(self._tallies[mix.name, REFERENCE], self._tallies[mix.name, self._main]) for mix in self._mixes]
-        return {key: bounds(estimate(measure, *pair) for pair in pairs) for key, measure in measures.items()}
+        return {
+            key: bounds(
+                (estimate(measure, *pair) for pair in pairs), least=0 if key == "runtime_increase_pct" else -math.inf
+            )
+            for key, measure in measures.items()
+        }
 
     def _scope(self) -> str:
         ran, nodes = len(self._trace.jobs), describe_nodes(self._trace.cluster.nodes)
@@ -140,6 +146,7 @@ class Savings:
             f"and {idling} if they idle.",
             f"The mean wait would change by {self._wait_change()}. Without EaCO it is {words.length(wait_s)} in the "
             f"replay, and it was {words.length(real_s)} in the dump.",
+            *words.unlike_waits(wait_s, real_s),
         ]
 
     def _wait_change(self) -> str:

@@ -29,6 +29,8 @@ def estimate(measure: Measure, baseline: Sequence[Tally], own: Sequence[Tally]) 
     return Estimate(value, STUDENT_T * math.sqrt((count - 1) * pvariance(values)))
 
 
-def bounds(estimates: Iterable[Estimate]) -> tuple[float, float]:
-    ends = [value + sign * error for value, error in estimates for sign in (-1, 1)]
-    return min(ends), max(ends)
+def bounds(estimates: Iterable[Estimate], least: float = -math.inf) -> tuple[float, float]:
+    """The sampling error takes no figure below `least`, which it cannot pass."""
+    known = list(estimates)
+    low = min(min(value, max(value - error, least)) for value, error in known)
+    return low, max(value + error for value, error in known)

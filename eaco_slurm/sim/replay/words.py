@@ -1,7 +1,7 @@
 """The phrases that both kinds of replay use for their ranges and their assumptions."""
 
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from eaco_slurm.report.text import amount
 from eaco_slurm.settings import Settings
@@ -9,6 +9,7 @@ from eaco_slurm.sim.scenario import Machine, QueueDepth
 
 Form = Callable[[float], str]
 WIDTH = 118
+NOTABLE_WAIT_S = 300
 QUEUE_DEPTH = QueueDepth(in_all=64, per_user=16)
 QUEUE = (
     "A job keeps to its partition and its GPU model, and CPUs and RAM never run short. Jobs rank by arrival, with no "
@@ -55,6 +56,15 @@ def wrapped(paragraph: str) -> str:
 def listed(items: Iterable[str]) -> str:
     wrapper = textwrap.TextWrapper(WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
     return "\n".join(map(wrapper.fill, items))
+
+
+def unlike_waits(replayed_s: float, real_s: float) -> Iterator[str]:
+    """A warning, if the replay without EaCO has not reproduced the real queue."""
+    if max(replayed_s, real_s) > 2 * min(replayed_s, real_s) + NOTABLE_WAIT_S:
+        yield (
+            f"Jobs really waited much {'longer' if real_s > replayed_s else 'less'} than in the replay, so do not rely "
+            "on its figures for waiting. It knows nothing of fairshare, CPUs, RAM, reservations or drained nodes."
+        )
 
 
 def watts(nodes: Sequence[Machine]) -> str:

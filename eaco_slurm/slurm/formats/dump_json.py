@@ -93,7 +93,7 @@ def _job_id(entry: dict[str, Any]) -> str:
     array = entry.get("array") or {}
     task = _number(array.get("task_id"))
     if array.get("job_id") and task is not None:
-        return f"{array['job_id']}_{task:.0f}"
+        return f"{int(array['job_id'])}_{task:.0f}"
     return str(int(entry["job_id"]))
 
 
