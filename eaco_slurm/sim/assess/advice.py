@@ -82,9 +82,8 @@ class Adviser:
         if wait_s <= -1:
             gains.append(f"Jobs would start {words.length(-wait_s)} sooner, on the mean.")
         if (more_w := figures["peak_draw_change_w"].expected) > 0.01 * self._forecast.today["peak_draw_w"]:
-            gains.append(
-                f"More jobs would run at once, so check that the room can take {power(float(f'{more_w:.2g}'))} more at its peak."
-            )
+            more = power(float(f"{more_w:.2g}"))
+            gains.append(f"More jobs would run at once, so check that the room can take {more} more at its peak.")
         if energy.low < SHARING_PCT and -figures["total_time_change_pct"].high < SOONER_PCT:
             gains.append("At the poor end of the range it does not pay, so try it with one group first.")
         return " ".join(gains)
