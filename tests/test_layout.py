@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from eaco_slurm.cli.main import COMMANDS
+from eaco_slurm.core.model import Phase
+from eaco_slurm.core.state.ledger import Ledger
 from eaco_slurm.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOLDERS = {path.parent.name for path in (ROOT / "eaco_slurm").glob("*/__init__.py")}
-ROWS = dict(re.findall(r"(?m)^\| `eaco_slurm/(\w+)` \|.*\| (.*) \|$", (ROOT / "docs/development.md").read_text()))
+ROWS = dict(re.findall(r"(?m)^\| `eaco_slurm/(\w+)` \|.*\| (.*) \|$", (ROOT / "docs/code-tour.md").read_text()))
 
 
 def imported(folder):
@@ -45,6 +47,26 @@ def test_every_setting_and_command_is_documented():
     names = [item.name for table in fields(Settings) for item in fields(getattr(Settings(), table.name))]
     assert [name for name in names if f"`{name}`" not in text] == []
     assert [name for name in COMMANDS if f"`eaco {name}" not in PAGES[0].read_text()] == ["hook"]
+
+
+def test_the_worked_ledger_is_the_real_one():
+    rows = re.findall(r"(?m)^\| [^|]+((?:\| [\d,.]+ ){5})\|$", (ROOT / "docs/method.md").read_text())
+    ledger = Ledger(max_slowdown=1.10, grace_s=300, settled_s=0)
+    assert len(rows) == 5
+    for row in rows:
+        length_s, slowdown, *expected = map(float, row.replace(",", "").split("|")[1:])
+        ledger.settle(ledger.settled_s + length_s, 1 / slowdown)
+        assert [ledger.progress_s, ledger.lost_s, ledger.slack_s] == pytest.approx(expected)
+
+
+def test_the_picture_has_every_phase():
+    assert set(Phase) <= set(re.findall(r'<g id="(\w+)">', (ROOT / "docs/images/phases.svg").read_text()))
+
+
+def test_the_tour_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py|[\w/]+/)`", (ROOT / "docs/code-tour.md").read_text())
+    assert named
+    assert [name for name in named if not any((top / name).exists() for top in (ROOT, ROOT / "eaco_slurm"))] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

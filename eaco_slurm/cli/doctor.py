@@ -20,8 +20,8 @@ def doctor(ctx: click.Context, step: str | None, as_json: bool) -> None:
     A site with shards or EaCO's plugins is at `share`, one with only clocks.enabled at `clocks`, and any other at
     `observe`.
 
-    Run it as root, on the daemon's host and on one GPU node of each kind. It exits with 1 if a check fails; a warning
-    does not count.
+    Run it as root, on the daemon's machine and on one GPU node of each kind. It exits with 1 if a check fails; a
+    warning does not count.
 
     \b
     Examples:

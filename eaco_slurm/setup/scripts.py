@@ -30,7 +30,7 @@ def shipped_text(name: str) -> str:
 
 
 def files_of(setting: str, conf_folder: Path) -> list[Path]:
-    """The scripts on this host that a setting such as Epilog names. It may be a pattern, or relative."""
+    """The scripts on this machine that a setting such as Epilog names. It may be a pattern, or relative."""
     return [Path(name) for name in glob.glob(str(conf_folder / setting))]  # noqa: PTH207 (Path takes no absolute one)
 
 

@@ -9,7 +9,7 @@ from eaco_slurm.setup.conf_files import Conf
 from eaco_slurm.setup.configure.nodes import Group
 from eaco_slurm.setup.configure.plan import File
 
-_START = "Start or restart eaco-daemon on its host and eaco-agent on each GPU node, and run `eaco doctor`."
+_START = "Start or restart eaco-daemon on its machine and eaco-agent on each GPU node, and run `eaco doctor`."
 # Slurm's own configurator generates a file once, which the site then keeps by hand.
 _GENERATED = re.compile(
     r"(?im)^[ \t]*(?:#|--)[#\s-]*?(?!.*configurator)(\b.*(?:generated|\bmanaged\b|do(?: not|n't) (?:edit|modify|change)"
@@ -55,7 +55,7 @@ def for_observing(has_settings: bool) -> Iterator[str]:
 
 def for_clocks(conf: Conf, site: Settings | None) -> Iterator[str]:
     if site and not site.clocks.enabled:
-        yield "In eaco.toml, on every host, set:\n    [clocks]\n    enabled = true"
+        yield "In eaco.toml, on every machine, set:\n    [clocks]\n    enabled = true"
     if site:
         yield f"Empty DAEMON_OPTIONS in {scripts.FOLDER / 'daemon.env'}: a daemon that observes sets no clock."
     yield from _for_markers(conf)

@@ -1,4 +1,4 @@
-"""Where Slurm lies on this host. Units and epilogs start with none of an admin's environment, and must be told."""
+"""Where Slurm lies on this machine. Units and epilogs start with none of an admin's environment, and must be told."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ def commands_folder() -> Path:
 
 
 def slurm_conf() -> Path | None:
-    """The one that this host's Slurm reads. None if it has none of its own."""
+    """The one that this machine's Slurm reads. None if it has none of its own."""
     path = conf_files.find_slurm_conf()
     return path.absolute() if path and not path.is_relative_to(_CACHE) else None
 

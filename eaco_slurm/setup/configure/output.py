@@ -42,7 +42,7 @@ def write(plan: Plan, folder: Path) -> str:
         raise EacoError(f"cannot write into {folder}: {error.strerror}") from error
     # EaCO's own files come first, since Slurm's load them.
     copies = (f"  cp -r {folder / part}/. {home}" for part, home in sorted(set(places.values())))
-    return "\n".join([f"== Written to {folder}. Read the files, then on every host:", *copies])
+    return "\n".join([f"== Written to {folder}. Read the files, then on every machine:", *copies])
 
 
 def _place(path: Path, plan: Plan) -> tuple[str, Path]:

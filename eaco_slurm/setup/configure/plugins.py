@@ -66,7 +66,7 @@ def _check_build(conf: Conf) -> Iterator[str]:
             )
     if not folders:
         yield (
-            f"Slurm's PluginDir is not on this host. See that it holds {' and '.join(_FILTER_NEEDS)} on every host:"
+            f"Slurm's PluginDir is not on this machine. It must hold {' and '.join(_FILTER_NEEDS)} on every machine:"
             " without Lua and JSON support, CliFilterPlugins=lua stops sbatch and srun."
         )
 

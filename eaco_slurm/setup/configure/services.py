@@ -13,7 +13,7 @@ from eaco_slurm.setup.configure.plan import File
 UNIT_FOLDER = Path("/etc/systemd/system")
 UNITS = ("eaco-daemon.service", "eaco-agent.service", "eaco-release.service", "eaco-release.timer")
 _SETTINGS = """\
-# The same file on every host.
+# The same file on every machine.
 [daemon]
 host = "{host}"
 # database = "postgresql:///eaco"
@@ -46,7 +46,7 @@ def units(conf: Conf) -> Iterator[File]:
     """With this site's SlurmUser, and the folders in which it has EaCO and Slurm."""
     folders = dict.fromkeys([str(installation.commands_folder()), "/usr/bin", "/bin"])
     variables = {"PATH": ":".join(folders)}
-    if not installation.is_configless(conf):  # else each host finds its own
+    if not installation.is_configless(conf):  # else each machine finds its own
         variables["SLURM_CONF"] = str(installation.slurm_conf() or conf.path)
     own = {
         "User=slurm": f"User={conf.get('SlurmUser', 'root')}",

@@ -58,7 +58,7 @@ def run(site: Site) -> tuple[Step | None, Results]:
                     continue
             findings = list(check(site))
         except SlurmError as error:  # every later check would wait for Slurm in vain
-            return step, [*results, ("slurm", failure(str(error), "See that `scontrol ping` works on this host."))]
+            return step, [*results, ("slurm", failure(str(error), "See that `scontrol ping` works on this machine."))]
         except EacoError as error:
             findings = [failure(str(error), "Correct that file, or run this as root.")]
         remarks = [finding for finding in findings if finding.result != "ok"]

@@ -11,7 +11,7 @@ from eaco_slurm.setup.doctor.site import Site
 from eaco_slurm.setup.steps import Step
 from eaco_slurm.slurm.formats.hostlists import compress
 
-ENABLE = "Set enabled = true under [clocks] in eaco.toml, on every host, and restart the daemon and the agents."
+ENABLE = "Set enabled = true under [clocks] in eaco.toml, on every machine, and restart the daemon and the agents."
 UNLOCK = "See the agent's log there. It needs root, the unit of `eaco configure --write`, and a Volta or newer GPU."
 
 

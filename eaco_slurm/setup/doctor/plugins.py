@@ -44,15 +44,17 @@ def prologs(site: Site) -> Iterator[Finding]:
         if not named:
             yield failure(f"{key} is not set", INSTALL)
         elif not files and _runs_here(site, key):
-            yield failure(f"{key} names {named[0]}, which this host does not have", INSTALL)
+            yield failure(f"{key} names {named[0]}, which this machine does not have", INSTALL)
         elif inexecutable := [path for path in files if not path.stat().st_mode & 0o111]:
-            yield failure(f"{inexecutable[0]} is not executable", f"Run `chmod 755 {inexecutable[0]}` on every host.")
+            yield failure(
+                f"{inexecutable[0]} is not executable", f"Run `chmod 755 {inexecutable[0]}` on every machine."
+            )
         elif not any(scripts.runs(setting, script, folder) for setting in named):
             if files:
                 fix = f"Put the line `{scripts.FOLDER / script} || true` in {named[0]}, ahead of any exit."
                 yield failure(f"{key} does not run {script}", fix)
             else:
-                yield skipped(f"{key}: run this on a host that has {named[0]}")
+                yield skipped(f"{key}: run this on a machine that has {named[0]}")
         if _runs_here(site, key):
             yield from _check_installed(scripts.ON_GPU_NODES if key == "Epilog" else scripts.ON_CONTROLLER)
             yield from _check_commands(scripts.FOLDER / script)
@@ -67,9 +69,9 @@ def _check_installed(names: Iterable[str]) -> Iterator[Finding]:
     """Slurm goes on without these, so nothing else shows that one is missing or broken."""
     for path in (scripts.FOLDER / name for name in names):
         if not path.exists():
-            yield failure(f"this host does not have {path}", INSTALL)
+            yield failure(f"this machine does not have {path}", INSTALL)
         elif path.suffix != ".lua" and not path.stat().st_mode & 0o111:
-            yield failure(f"{path} is not executable", f"Run `chmod 755 {path}` on every host.")
+            yield failure(f"{path} is not executable", f"Run `chmod 755 {path}` on every machine.")
         elif _code(conf_files.read_text(path)) != _code(scripts.shipped_text(path.name)):
             yield warning(f"{path} is damaged, edited or of another release", INSTALL)
 

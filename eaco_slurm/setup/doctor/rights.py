@@ -23,7 +23,7 @@ def users(site: Site) -> Iterator[Finding]:
         message = f"{caller} is no admin of Slurm, so may not see every limit, and cannot run `eaco release`"
         yield warning(message, f"Run this as root or {site.slurm_user}.")
     if (uid := _listener(site.settings.daemon.port)) is None:
-        yield skipped(f"the daemon's user: run this on its host ({site.settings.daemon.host}) too")
+        yield skipped(f"the daemon's user: run this on its machine ({site.settings.daemon.host}) too")
     elif site.is_admin(user_name(uid)):
         yield ok(f"the daemon runs as {user_name(uid)}")
     else:
@@ -46,7 +46,7 @@ def files(site: Site) -> Iterator[Finding]:
 
 def release_timer(site: Site) -> Iterator[Finding]:
     if _listener(site.settings.daemon.port) is None or not SYSTEMD_SIGN.exists():
-        yield skipped("it is checked on the daemon's host, under systemd")
+        yield skipped("it is checked on the daemon's machine, under systemd")
     elif subprocess.run(["systemctl", "--quiet", "is-active", "eaco-release.timer"]).returncode:
         message = "if the daemon dies, nothing hands back the jobs that it has pinned or paused"
         yield failure(message, "Run `systemctl enable --now eaco-release.timer`.")
@@ -55,7 +55,7 @@ def release_timer(site: Site) -> Iterator[Finding]:
 
 
 def _listener(port: int) -> int | None:
-    """The uid that listens on this host's port."""
+    """The uid that listens on this machine's port."""
     for table in SOCKET_TABLES:
         with suppress(OSError):
             for fields in map(str.split, table.read_text().splitlines()[1:]):

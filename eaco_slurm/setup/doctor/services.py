@@ -20,11 +20,11 @@ def credentials(site: Site) -> Iterator[Finding]:
     try:
         munge.verify(munge.sign("GET", "/", b"", socket), "GET", "/", b"", socket)
     except munge.MungeError as error:
-        fix = "Start munged on this host, even under auth/slurm, or name its socket in daemon.munge_socket."
+        fix = "Start munged on this machine, even under auth/slurm, or name its socket in daemon.munge_socket."
         yield failure(str(error), fix)
     else:
         if isinstance(site.status, client.Refused) and site.status.status == 401:
-            yield failure(str(site.status), "Give this host and the daemon's the same MUNGE key and the same time.")
+            yield failure(str(site.status), "Give this machine and the daemon's the same MUNGE key and the same time.")
     yield ok("munged signs and verifies")
 
 

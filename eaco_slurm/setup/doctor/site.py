@@ -132,7 +132,7 @@ class Site:
 
     @cached_property
     def slurm_conf(self) -> Path:
-        """This host's, beside which its other files lie."""
+        """This machine's, beside which its other files lie."""
         return conf_files.find_slurm_conf() or Path(self.get("SLURM_CONF"))
 
     @cached_property
