@@ -43,7 +43,9 @@ def convert(job: QueuedJob, details: Details, config: Config, limits: JobLimits)
         change["TresPerTask"], was["TresPerTask"] = cpus_per_task, asked.per_task
     if details.tres_bind:
         change["TresBind"], was["TresBind"] = "", details.tres_bind
-    may_spread = details.tasks > job.node_count and not details.max_nodes
+    # Slurm 23.11 to 24.11 show a job that gave only --ntasks with a maximum of nodes which it does not have.
+    has_max_nodes = details.max_nodes and details.tasks_per_node
+    may_spread = details.tasks > job.node_count and not has_max_nodes
     if may_spread:
         was["ExcNodeList"] = asked.excluded_nodes
 
