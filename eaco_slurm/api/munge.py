@@ -68,7 +68,7 @@ def _library() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL("libmunge.so.2")
     except OSError as error:
-        raise MungeError("MUNGE: libmunge.so.2 is not installed; run this on a host of the cluster") from error
+        raise MungeError("MUNGE: libmunge.so.2 is not installed; run this on a machine of the cluster") from error
     library.munge_ctx_create.restype = ctypes.c_void_p
     library.munge_ctx_strerror.restype = ctypes.c_char_p
     return library
