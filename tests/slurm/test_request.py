@@ -59,7 +59,8 @@ def test_gpus_per_task_leave_the_cpus_per_task():
 def test_a_job_that_slurm_may_spread_remembers_its_excluded_nodes():
     request = converted(tasks=4, excluded_nodes="n2")
     assert (request.may_spread, request.was["ExcNodeList"]) == (True, "n2")
-    assert not converted(tasks=4, max_nodes=1).may_spread
+    assert converted(tasks=4, max_nodes=1).may_spread, "Slurm shows that maximum for --ntasks alone too"
+    assert not converted(tasks=4, tasks_per_node=4, max_nodes=1).may_spread
 
 
 def test_a_partitions_amounts_per_gpu_become_amounts_per_node():
