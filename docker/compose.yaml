@@ -14,7 +14,6 @@ x-host: &host
 
 x-node: &node
   <<: *host
-  privileged: ${EACO_CONFINED:-false}
   command: [munge, gpus, slurmd, agent]
 
 services:

@@ -1,4 +1,4 @@
-"""Jobs under proctrack/cgroup and ConstrainDevices, on cgroup v2."""
+"""Jobs under proctrack/cgroup and ConstrainDevices, on the cgroup version of the machine that runs Docker."""
 
 import re
 import shlex
@@ -13,7 +13,9 @@ pytestmark = pytest.mark.confined
 OPENS = "for n in 0 1 2 3; do cat /dev/nvidia$n 2>&1 | grep -q 'not permitted' || echo opens $n; done"
 # `docker exec` starts outside the cgroup namespace of a node's services.
 AS_THE_AGENT = "nsenter --cgroup --target $(pgrep -xo runsvdir)"
-FROZEN = "grep -l 'frozen 1' /sys/fs/cgroup/system.slice/slurmstepd.scope/*/step_*/user/cgroup.events || true"
+FROZEN = """cd /sys/fs/cgroup
+grep -sl 'frozen 1' system.slice/slurmstepd.scope/*/step_*/user/cgroup.events || true
+grep -sl FROZEN freezer/slurm*/uid_*/job_*/step_*/freezer.state || true"""
 
 
 def test_pinned_jobs_are_confined_to_their_gpus(cluster):
@@ -53,7 +55,7 @@ def test_the_agent_freezes_every_step_by_its_cgroup(cluster):
         return job
 
     def frozen_steps(node):
-        return set(re.findall(r"step_(\w+)/user", cluster.admin(FROZEN, host=node)))
+        return set(re.findall(r"step_(\w+)/", cluster.admin(FROZEN, host=node)))
 
     def has_processes(node):
         return cluster.run("pgrep", "-u", "user1", user="root", host=node).returncode == 0

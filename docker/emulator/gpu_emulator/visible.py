@@ -14,7 +14,7 @@ def visible_gpus() -> list[str]:
         raise CudaError("no CUDA GPUs are available: CUDA_VISIBLE_DEVICES names none")
     minors = sorted(int(path.name.removeprefix("nvidia")) for path in Path("/dev").glob("nvidia[0-9]*"))
     allowed = [minor for minor in minors if _may_open(minor)]
-    if allowed != minors:
+    if allowed and allowed != minors:  # on a node that confines nothing, Docker itself forbids them all
         names = [_among(allowed, name) for name in names]
     return list(dict.fromkeys(names))
 
