@@ -42,15 +42,21 @@ def install(cluster):
     scripts = '#!/bin/sh\nexec unshare --user --map-current-user --mount "$@"\n', ISOLATE
     if prefix := apptainer():
         _copy(prefix)
-        scripts = _apptainer_exec(""), _apptainer_exec('--containall --bind "$PWD" --cwd "$PWD"')
+        # Without --containall it has the node's /dev, in which a device that is bound again cannot be opened.
+        own = f'--containall --bind "$PWD" --cwd "$PWD" {_bind("/dev/nvidia?")}'
+        scripts = _apptainer_exec(""), _apptainer_exec(own)
     for command, script in zip(commands, scripts, strict=True):
         script = script.replace("\n", "\nexport APPTAINERENV_CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES\n", 1)
         cluster.sh(f"cat > {command} && chmod 755 {command}", user="root", stdin=script.encode())
     return commands
 
 
+def _bind(pattern):
+    return f'$(find {pattern} -maxdepth 0 -printf "--bind %p " 2>/dev/null)'
+
+
 def _apptainer_exec(options):
-    binds = f'--bind {BORROWED} $(find /var/lib/gpu-emulator /dev/nvidia? -maxdepth 0 -printf "--bind %p " 2>/dev/null)'
+    binds = f"--bind {BORROWED} {_bind('/var/lib/gpu-emulator')}"
     return f'#!/bin/sh\nexec {IN_CLUSTER}/bin/apptainer --silent exec {binds} {options} {IN_CLUSTER}/image "$@"\n'
 
 

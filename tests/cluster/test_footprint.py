@@ -34,11 +34,14 @@ UNTYPED = {
 TYPED = {
     "typed": batch("-p mixed --gres=gpu:a100:2", step="--gres=gpu:a100:1"),
     "typed_gpus": batch("-p mixed --gpus=v100:2"),
-    "prefer": batch("-p mixed --gres=gpu:v100:1 --prefer=nvme"),
+    "prefer": batch("-p mixed --gres=gpu:1 --prefer=nvme"),
+    "prefer_other_type": batch("-p mixed --gres=gpu:v100:1 --prefer=nvme"),
     "typed_srun": f"srun -Q -J NAME -p mixed --gres=gpu:a100:1 sh -c {shlex.quote(STEP)}",
 }
 # Values that differ from one run to the next on any cluster.
-VARYING = re.compile(r"JOB_?ID|SLUID|_TIME|_PID|_PORT|NODELIST|NODENAME|TOPOLOGY_ADDR|^HOSTNAME|PWD$|_DIR$|COMM_HOST")
+VARYING = re.compile(r"JOB_?ID|SLUID|_TIME|_PID|_PORT|NODELIST|NODENAME|ADDR$|^HOSTNAME|PWD$|_DIR$|COMM_HOST")
+# The differences that the docs list: how AllocTRES names a GPU's type, and a step's SLURM_GPUS without it.
+TYPES = re.compile(r",gres/(gpu:|model_)\w+=\d+|^v100:")
 DEVICES = re.compile(r"VISIBLE_DEVICES|_(JOB|STEP)_GPUS|DEVICE_ORDINAL|AFFINITY_MASK|CPU_BIND")
 RESOURCES = ("JobState", "ExitCode", "AllocTRES", "NumTasks", "TimeLimit", "Restarts")
 
@@ -58,13 +61,14 @@ def run(cluster, table):
         else:
             variable, _, value = text.partition("=")
             value = re.sub(r"\d+", "N", value) if DEVICES.search(variable) else value
+            value = TYPES.sub("", value) if f"{part} {variable}" == "step SLURM_GPUS" else value
             found[name][f"{part} {variable}"] = "" if VARYING.search(variable) else value
     for record in cluster.sh("scontrol -o show job").splitlines():
         fields = dict(re.findall(r"(\w+)=(\S*)", record))
         if fields.get("WorkDir") == folder:
             name, part = fields["JobName"].removesuffix("wrap"), fields.get("HetJobOffset", "0")
             given = found[name or "heterogeneous"]
-            given |= {f"{key} {part}": fields[key] for key in RESOURCES}
+            given |= {f"{key} {part}": TYPES.sub("", fields[key]) for key in RESOURCES}
             given[f"model {part}"] = "a100" if fields["NodeList"] == "node4" else "v100"
     cluster.sh(f"rm -r {folder}")
     return found
@@ -85,6 +89,7 @@ def with_hooks_broken(cluster, table):
     cluster.admin("for file in /etc/eaco/*.lua /etc/eaco/eaco-*; do echo 'if (' >$file; done", host="controller")
     cluster.admin("sed -i 's,/usr/local/bin,,; s,/opt/eaco/bin,,' /etc/eaco/eaco-epilog", host="node1")
     sites.restart(cluster, ["controller"], "slurmctld")
+    sites.wait_for_idle_nodes(cluster)
     found = run(cluster, table)
     assert "drain" not in cluster.sh("sinfo -h -o %T")
     return found
@@ -118,8 +123,10 @@ def test_plain_jobs_get_the_same_with_eaco_and_after_it_has_been_taken_out(clust
     without = run(cluster, table)
 
     results = {name: (given["JobState 0"], given["ExitCode 0"]) for name, given in without.items()}
-    assert results == dict.fromkeys(table, ("FAILED", "3:0"))
-    assert [without[name]["model 0"] for name in TYPED] == ["a100", "v100", "v100", "a100"]
+    # Slurm 26.05 itself fails a job whose preferred nodes all lack its type.
+    refused = {"prefer_other_type": ("FAILED", "0:1")} if RELEASE == "26.05" else {}
+    assert results == dict.fromkeys(table, ("FAILED", "3:0")) | refused
+    assert [without[name]["model 0"] for name in TYPED] == ["a100", "v100", "a100", "v100", "a100"]
     assert without["typed"]["step CUDA_VISIBLE_DEVICES"] == "N"
     for found in (working, dead, broken):
         assert differences(found, without) == {}
