@@ -22,7 +22,7 @@ def batch(options, step="", inside=""):
 UNTYPED = {
     "cpu_only": batch("-c2 --mem=300"),
     "gpus": batch("--gres=gpu:2"),
-    "per_gpu": batch("-p pergpu --gpus=2"),
+    "per_gpu": batch("-p pergpu --gpus=2 -t5"),
     "per_task": batch("-n2 --gpus-per-task=1"),
     "no_export": batch("-G1 --export=NONE"),
     "exclusive": batch("--exclusive --gres=gpu:1"),
