@@ -10,10 +10,6 @@ _FREE_TEXT = ("job-name", "comment", "extra", "export", "output", "error", "chdi
 _SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".sl", ".job", ".batch", ".sub", ".run", ".pbs", ".py")
 
 
-def digests_of_submitted(script: bytes, submit_line: str) -> tuple[str, str]:
-    return signed(script, submit_line)[:2]
-
-
 def signed(script: bytes, submit_line: str) -> tuple[str, str, Traits]:
     """From the script that Slurm stored and the job's `SubmitLine`, which may be empty."""
     script = directives.as_written(script)

@@ -203,9 +203,6 @@ class QueuedJob:
     def only(self, tasks: Iterable[int]) -> "QueuedJob":
         return replace(self, tasks=tuple(tasks))
 
-    def each_task(self) -> Iterable["QueuedJob"]:
-        return (self.only([task]) for task in self.tasks) if len(self.tasks) > 1 else [self]
-
 
 def _ranges(numbers: Sequence[int]) -> str:
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))

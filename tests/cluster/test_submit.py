@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from eaco_slurm.api import marker
-from eaco_slurm.signature.submit_line import digests_of_submitted
 from tests.cluster.harness import wait_for
+from tests.submit.plain import digests_of_submitted
 
 SCRIPTS = sorted((Path(__file__).parents[1] / "job-scripts").glob("*.sh"))
 REQUESTED = ("JobName", "Partition", "NumNodes", "NumCPUs", "NumTasks", "CPUs/Task", "Requeue", "Comment", "Extra")

@@ -10,8 +10,8 @@ import pytest
 
 from eaco_slurm.api.marker import Marker
 from eaco_slurm.signature import digests, directives
-from eaco_slurm.signature.submit_line import digests_of_submitted
 from eaco_slurm.submit.script import MAX_SCRIPT_BYTES
+from tests.submit.plain import digests_of_submitted
 
 SCRIPT = b"#!/bin/sh\n#SBATCH -G1\n#EACO --tag caf\xc3\xa9\ntrain \xff\xfe\n"
 

@@ -12,8 +12,8 @@ from eaco_slurm.api import marker
 from eaco_slurm.errors import EacoError
 from eaco_slurm.signature import choices, directives, options
 from eaco_slurm.signature.job_names import telling_name
-from eaco_slurm.signature.submit_line import digests_of_submitted
 from eaco_slurm.submit import request
+from tests.submit.plain import digests_of_submitted
 
 fuzz = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=[*HealthCheck])
 

@@ -5,7 +5,7 @@ import pytest
 from eaco_slurm.signature import digests, digests_of_command, former_digests, options
 from eaco_slurm.signature.directives import WRAP_HEAD
 from eaco_slurm.signature.job_names import telling_name
-from eaco_slurm.signature.submit_line import digests_of_submitted
+from tests.submit.plain import digests_of_submitted
 
 UUIDS = "0b1f6c1e-7a52-4d0e-9c11-3f2a8d9e4b70", "f4d3a2b1-0c9e-4f87-a6b5-123456abcdef"
 SUBMITIT = "srun --output /x/%j_log.out python -u -m submitit.core._submit /x/{}/.submitit/%j"
