@@ -20,8 +20,6 @@ NEUTRAL = {
     "moves.LEAST_GAIN": 0,
     "moves.PAYBACK": 0,
     "place.cost.GPU_WEIGHT": 0,
-    "place.admission.CAUTION": 0,
-    "place.admission.TRIAL_MARGIN": 0,
 }
 
 

@@ -13,11 +13,10 @@ from eaco_slurm.core.state.job import TrackedJob
 
 # What a constant earns is in points of energy saved, in simulation. docs/simulator.md has the method.
 #
-# Standard deviations that are added to a prediction, so that a model that keeps being wrong admits less. It is a
-# margin for the budget, and costs 0.6 on philly.
-CAUTION = 0.5
-# What a trial's few readings cannot rule out, and a guest that cannot leave must have to spare. Earns 0.8 on philly.
-TRIAL_MARGIN = 0.02
+# For a guest that may not be restarted, these are added to each prediction: so many standard deviations, so that a
+# model that keeps being wrong admits less, and at least a fixed margin. They are for the budget, and were not fitted.
+# For a guest with consent the trial decides. Adding them there too would cost 0.9 on campus.
+CAUTION, LEAST_MARGIN = 0.5, 0.02
 # A stay of so many times the work that earns a restart is worth one, though slack runs out after it.
 # Earns 0.8 on philly.
 WORTHWHILE = 4.0
@@ -135,7 +134,7 @@ def admit(
     all_budgets = budget, *map(budgets.of, hosts)
     stays_s = _stays_s(guest, all_budgets)
     for member, its_budget, slowdown, stay_s in zip(members, all_budgets, predicted, stays_s, strict=True):
-        feared = slowdown.value + max(CAUTION * slowdown.error, 0.0 if can_move(guest) else TRIAL_MARGIN)
+        feared = slowdown.value + (0.0 if guest.job.restartable else max(CAUTION * slowdown.error, LEAST_MARGIN))
         if member is not guest:
             feared = max(feared, member.slowdown.value)
             if len(hosts) > 1 and not can_move(guest):
