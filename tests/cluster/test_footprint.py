@@ -123,9 +123,8 @@ def test_plain_jobs_get_the_same_with_eaco_and_after_it_has_been_taken_out(clust
     without = run(cluster, table)
 
     results = {name: (given["JobState 0"], given["ExitCode 0"]) for name, given in without.items()}
-    # Slurm 26.05 itself fails a job whose preferred nodes all lack its type.
-    refused = {"prefer_other_type": ("FAILED", "0:1")} if RELEASE == "26.05" else {}
-    assert results == dict.fromkeys(table, ("FAILED", "3:0")) | refused
+    # Slurm itself refuses a job whose preferred nodes all lack its type.
+    assert results == dict.fromkeys(table, ("FAILED", "3:0")) | {"prefer_other_type": ("FAILED", "0:1")}
     assert [without[name]["model 0"] for name in TYPED] == ["a100", "v100", "a100", "v100", "a100"]
     assert without["typed"]["step CUDA_VISIBLE_DEVICES"] == "N"
     for found in (working, dead, broken):
