@@ -27,7 +27,7 @@ _ACTION_WORDS = {
     "stay": "Left in place",
     "restart": "Restarted",
     "stretch": "Given more time",
-    "clock": "Clock set free",
+    "clock": "Clock is free",
     "cap": "Power limit lifted",
     "fail": "Slurm refused a change",
 }
