@@ -19,6 +19,7 @@ MATCHES = {"exact": "this command", "workload": "this workload", "name": "jobs w
 NO_LEASE = {
     "observing": "EaCO was not placing jobs when it was submitted",
     "deadline": "its --deadline leaves no time to wait for a placement",
+    "nodes": "Slurm may choose its number of nodes",
     "srun": "its script gives srun CPUs, memory or tasks per GPU, which Slurm cannot do on shards",
     "shell": "its script is not for sh, bash, dash, ksh or zsh, in which EaCO prepares a job that shares",
     "binding": "it binds GPUs to tasks in a container or beside its own --task-prolog, which EaCO cannot do on shards",

@@ -20,6 +20,10 @@ def objection(request: Request, script: bytes, lease_s: float, now: datetime) ->
         left_s, limit_s = _until_s(request.deadline, now), _limit_s(request.time_limit)
         if left_s is None or limit_s is None or left_s - limit_s < lease_s + _SUBMISSION_S:
             return "deadline"
+    # The daemon cannot see a range: once Slurm has weighed a waiting job, it shows its guess in place of the minimum.
+    least, _, most = request.given.get("nodes", "1").partition("-")
+    if most not in ("", least) or "," in least:
+        return "nodes"
     first_line, *lines = directives.head(script).replace("\\\n", " ").split("\n")
     commands = [line.lstrip() for line in lines if line.lstrip()[:1] not in ("", "#")]
     if not _is_for_shell(first_line, commands):

@@ -19,9 +19,7 @@ def why_whole_gpus(request: Request) -> str:
     for option, reason in _NEEDS_WHOLE_GPUS.items():
         if option in given:
             return reason
-    least, _, most = given.get("nodes", "1").partition("-")
-    if most not in ("", least) or "," in least:
-        return "Slurm may choose its number of nodes"
+    least = given.get("nodes", "1").partition("-")[0]
     if re.search(r"[\[\]*]", given.get("constraint", "")):
         return "its --constraint counts or matches nodes"
     ways = [option for option in ("gpus", "gpus-per-node", "gpus-per-task") if option in given]

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -23,8 +24,10 @@ def running_cluster(image):
 
 @pytest.fixture
 def cluster(running_cluster):
-    """The cluster, left with an empty queue and every change undone."""
+    """The cluster, left with an empty queue and every change undone. A test that fails shows the daemon's log."""
+    started_s = time.time()
     yield running_cluster
+    subprocess.run(["docker", "logs", f"--since={started_s}", "--tail=200", "eaco-daemon"], check=False)
     running_cluster.reset()
 
 

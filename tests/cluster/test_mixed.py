@@ -86,8 +86,12 @@ def test_a_models_limit_holds_once_it_is_copied_and_its_weight_is_billed(cluster
     assert (billed(cluster, untyped), billed(cluster, other_model)) == (1 + 2 * (4 + 6), 1 + 4)
 
     cluster.sh(f"scancel {untyped}")
-    wait_for(lambda: "GRES" in cluster.job(beyond[1])["Reason"], "Slurm to hold the plain job at the limit")
+    assert all("on a100" in cluster.wait_decision(job, "wait") for job in beyond)
+    cluster.stop("daemon", "daemon")
+    cluster.admin(f"scontrol update job {beyond[1]} StartTime=now")
+    wait_for(lambda: "GRES" in cluster.job(beyond[1])["Reason"], "Slurm itself to hold the plain job at the limit")
     assert cluster.job(beyond[0])["JobState"] == "PENDING"
+    cluster.start("daemon", "daemon")
     cluster.sh(f"scancel {pinned} {plain}")
     assert [cluster.wait_state(job, "RUNNING")["NodeList"] for job in beyond] == ["node4", "node4"]
 

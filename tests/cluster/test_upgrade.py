@@ -20,7 +20,7 @@ sys.path.insert(0, "{OLD}")
 from eaco_slurm.{{}} import main
 sys.exit(main())
 """
-KNOWN = "--eaco-tag hp1051"  # the release's history has a run of alexnet under this tag
+KNOWN = "--eaco-tag gp1051"  # the release's history has runs of alexnet on one GPU under this tag
 TRAINS = f"{train('alexnet', 300)} & until [ -e {OLD}/done ]; do sleep 0.3; done; kill $!"
 SHOWS = (
     "echo $XLA_PYTHON_CLIENT_PREALLOCATE; ls $EACO_PROGRESS_FILE* | wc -l;"

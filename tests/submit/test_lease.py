@@ -36,6 +36,12 @@ def test_with_an_unknown_limit_any_deadline_may_be_tight(limit):
     assert objection(limit) == ""
 
 
+def test_a_job_with_a_choice_of_sizes_is_left_to_slurm():
+    assert {objection(words) for words in ("-N1-2", "--nodes=2-8:2", "-N 1,4")} == {"nodes"}
+    assert objection(commands="#SBATCH --nodes 1-2\ntrain") == "nodes"
+    assert {objection(words) for words in ("", "-N2", "-N2-2")} == {""}
+
+
 def test_steps_that_count_per_gpu_cannot_run_on_shards():
     assert objection(commands="srun -n2 \\\n  --mem-per-gpu=1G train") == "srun"
     assert objection(commands="#SBATCH --cpus-per-gpu=2\n# srun --cpus-per-gpu=2\nsrun train --batch-per-gpu 8") == ""
