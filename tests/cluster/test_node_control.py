@@ -14,7 +14,7 @@ freezer = Freezer(Journal("/var/lib/eaco-agent"))
 freezer.obey(Orders(Desired((Freeze(int(sys.argv[1]), 600),)), time.monotonic(), time.monotonic()))
 assert freezer.confirm({}).frozen
 """
-STATES = "for p in /proc/[0-9]*; do [ $(stat -c %U $p) != user1 ] || cut -d' ' -f3 $p/stat; done 2>/dev/null; true"
+STATES = "for p in /proc/[0-9]*; do grep -qxz SLURM_JOB_ID={} $p/environ && cut -d' ' -f3 $p/stat; done; true"
 
 
 def gpus(cluster, node):
@@ -28,29 +28,29 @@ def test_a_frozen_job_stays_running_and_ends_as_any_other(cluster):
         job = cluster.submit(script, f"--gres=gpu:2 --requeue -w {node}", sbatch="sbatch")
         wait_for(lambda: sum(bool(gpu["processes"]) for gpu in gpus(cluster, node)) == 2, "both workers")
         cluster.sh(f"/opt/eaco/bin/python - {job}", user="root", host=node, stdin=FREEZE)
-        assert states(node) == {"T"}
+        assert states(node, job) == {"T"}
         assert cluster.job(job)["JobState"] == "RUNNING"
         return job
 
-    def states(node):
-        return set(cluster.sh(STATES, user="root", host=node).split()) - {"Z"}
+    def states(node, job):
+        return set(cluster.sh(STATES.format(job), host=node).split()) - {"Z"}
 
     def cancelled(node):
         job = frozen_job(node)
         cluster.sh(f"scancel {job}")
         cluster.wait_state(job, "CANCELLED")
-        assert (states(node), "cleaned up" in cluster.log(job)) == (set(), True)
+        assert (states(node, job), "cleaned up" in cluster.log(job)) == (set(), True)
 
     def requeued(node):
         job = frozen_job(node)
         cluster.sh(f"scontrol requeue {job}")
         cluster.wait_state(job, "PENDING")
-        assert states(node) == set()
+        assert states(node, job) == set()
 
     def released(node):
         job = frozen_job(node)
         assert cluster.sh("eaco release --node", user="root", host=node) == f"job {job}: thawed"
-        assert "T" not in states(node)
+        assert "T" not in states(node, job)
 
     cluster.side_by_side(cancelled, requeued, released)
 

@@ -23,7 +23,7 @@ sys.exit(main())
 KNOWN = "--eaco-tag gp1051"  # the release's history has runs of alexnet on one GPU under this tag
 TRAINS = f"{train('alexnet', 300)} & until [ -e {OLD}/done ]; do sleep 0.3; done; kill $!"
 SHOWS = (
-    "echo $XLA_PYTHON_CLIENT_PREALLOCATE; ls $EACO_PROGRESS_FILE* | wc -l;"
+    "echo $XLA_PYTHON_CLIENT_PREALLOCATE; touch $EACO_PROGRESS_FILE; ls /tmp/eaco-progress-$SLURM_JOB_ID-* | wc -l;"
     " srun -n2 --gpu-bind=map_gpu:1,0 -l printenv CUDA_VISIBLE_DEVICES | sort | xargs"
 )
 
@@ -86,7 +86,9 @@ def test_a_site_of_the_last_release_upgrades_under_running_jobs(old_site):
     def assert_served_once(job, log):
         cluster.wait_state(job, "COMPLETED")
         assert cluster.is_pinned(job)
-        prepared, progress_files, bound = cluster.sh(f"cat {log}").splitlines()
+        lines = cluster.sh(f"cat {log}").splitlines()
+        assert len(lines) == 3, (job, lines)
+        prepared, progress_files, bound = lines
         _, first, _, second = bound.split()
         assert (prepared, progress_files, int(first) - int(second)) == ("false", "1", 1)
 
@@ -95,8 +97,9 @@ def test_a_site_of_the_last_release_upgrades_under_running_jobs(old_site):
         return {(row["job"], row["submit_s"], row["gpu_energy_j"]) for row in rows if row["end_s"]}
 
     assert "/etc/eaco/eaco-task-prolog" in cluster.sh("scontrol show config")
-    host, guest = (cluster.submit(TRAINS, f"-w node1 --gres=gpu:1 {KNOWN}") for _ in range(2))
-    plain = cluster.submit(TRAINS, "-w node1 --gres=gpu:v100:1", sbatch="sbatch")
+    plain = cluster.submit(TRAINS, "-w node1 --gres=gpu:v100:3", sbatch="sbatch")  # so the others must share
+    cluster.wait_state(plain, "RUNNING")
+    host, guest = (cluster.submit(TRAINS, f"-w node1 --gres=gpu:1 -t 10 {KNOWN}") for _ in range(2))
     gate = cluster.submit(f"until [ -e {OLD}/upgraded ]; do sleep 0.3; done; sleep 3", "", sbatch="sbatch")
     queued = submit_showing("node3", f"-d afterok:{gate}")
     assert cluster.gpus_of(guest) == cluster.gpus_of(host)
@@ -112,7 +115,7 @@ def test_a_site_of_the_last_release_upgrades_under_running_jobs(old_site):
     cluster.sh(f"touch {OLD}/upgraded")
 
     assert history() >= recorded
-    latecomer = cluster.submit(TRAINS, f"-w node1 --gres=gpu:1 {KNOWN}")
+    latecomer = cluster.submit(TRAINS, f"-w node1 --gres=gpu:1 -t 10 {KNOWN}")
     for job in (submit_showing("node2"), submit_showing("node3"), queued):
         assert_served_once(*job)
     assert cluster.gpus_of(latecomer) == cluster.gpus_of(host)
