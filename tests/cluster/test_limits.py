@@ -8,10 +8,12 @@ from tests.cluster.harness import train, wait_for
 
 pytestmark = pytest.mark.usefixtures("history")
 LEASE_S = 15  # as in docker/etc/eaco.toml
+# Pairs that failed in other tests may keep out a guest without consent. Here only the limits are to decide.
+CONSENT = "--requeue"
 
 
 def a_new_sweep_with_no_time_limit_shares(cluster, node):
-    options = f"-w {node} --gres=gpu:1 --array=0-1 --eaco-tag new-{cluster.sh('date +%s%N')}"
+    options = f"-w {node} {CONSENT} --gres=gpu:1 --array=0-1 --eaco-tag new-{cluster.sh('date +%s%N')}"
     array = cluster.submit(train("resnet18", 300), options)
     tasks = [f"{array}_{index}" for index in range(2)]
     assert cluster.gpus_of(tasks[0]) == cluster.gpus_of(tasks[1])
@@ -22,14 +24,15 @@ def a_new_sweep_with_no_time_limit_shares(cluster, node):
 
 
 def jobs_near_the_maximum_share(cluster, node):
-    jobs = [cluster.submit(train("resnet18", 300), f"-w {node} --gres=gpu:1 -t 23:50:00") for _ in range(2)]
+    options = f"-w {node} {CONSENT} --gres=gpu:1 -t 23:50:00"
+    jobs = [cluster.submit(train("resnet18", 300), options) for _ in range(2)]
     assert cluster.gpus_of(jobs[0]) == cluster.gpus_of(jobs[1])
     for job in jobs:
         wait_for(lambda job=job: cluster.job(job)["TimeLimit"] == "1-02:14:00", "a limit past MaxTime")
 
 
 def a_wide_budget_buys_no_time(cluster, node):
-    where = f"-w {node} --gres=gpu:4"
+    where = f"-w {node} {CONSENT} --gres=gpu:4"
     host = cluster.submit(train("alexnet", 300), f"{where} -t 60 --eaco-max-slowdown 10")
     guest = cluster.submit(train("resnet18", 300), f"{where} -t 60 --eaco-max-slowdown 10")
     assert cluster.gpus_of(guest) == cluster.gpus_of(host)
@@ -59,7 +62,7 @@ def no_job_gets_past_a_gpu_limit(cluster, node):
     tomorrow = cluster.submit("sleep 300", f"{request} --hold --begin=now+1day", sbatch="sbatch")
     own_begin = cluster.job(tomorrow)["EligibleTime"]
     moved = cluster.submit("sleep 300", f"{request} -A lab --begin=now+1day", user="user2", sbatch="sbatch")
-    pinned = [cluster.submit(train("alexnet", 300), request) for _ in range(2)]
+    pinned = [cluster.submit(train("alexnet", 300), f"{request} {CONSENT}") for _ in range(2)]
     assert cluster.gpus_of(pinned[0]) == cluster.gpus_of(pinned[1])
     pinned_at = now_s()
     hurried = cluster.submit("sleep 300", request, sbatch="sbatch")
