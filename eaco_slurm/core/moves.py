@@ -21,12 +21,14 @@ from eaco_slurm.core.state.job import TrackedJob
 
 # What a constant earns is in points of energy saved, in simulation. docs/simulator.md has the method.
 #
-# A move must save so many times what a node draws during a restart. Earns 1.0 on philly, and halves its restarts.
+# A move must save so many times what a node draws during a restart.
+# Costs 0.9 on philly, and spares it two fifths of its restarts.
 PAYBACK = 12.0
-# A job's last affordable move must save this part of what its GPUs would cost it alone. Earns no energy, but spares
-# paper-64 a fifth of its restarts.
+# A job's last affordable move must save this part of what its GPUs would cost it alone. Earns 0.4 on philly, and
+# spares paper-64 a quarter of its restarts.
 SCARCITY = 0.3
-# A move must save this part of what staying costs, so that noise in the estimates moves nobody. Earns 0.1.
+# A move must save this part of what staying costs, so that noise in the estimates moves nobody.
+# Earns no energy. On philly 9 jobs go over budget without it, and 3 with it.
 LEAST_GAIN = 0.25
 # These three bound the work of a cycle, and were not fitted. The first is the part of its remaining work after which
 # a job is considered again.

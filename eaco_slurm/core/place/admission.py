@@ -18,7 +18,7 @@ from eaco_slurm.core.state.job import TrackedJob
 # For a guest with consent the trial decides. Adding them there too would cost 0.9 on campus.
 CAUTION, LEAST_MARGIN = 0.5, 0.02
 # A stay of so many times the work that earns a restart is worth one, though slack runs out after it.
-# Earns 0.8 on philly.
+# Earns 0.4 on philly.
 WORTHWHILE = 4.0
 DOES_NOT_SHARE = Reason(Code.EXCLUSIVE, "it does not share")
 NOT_RESTARTABLE = Reason(Code.NOT_RESTARTABLE, "it cannot be requeued, so it is never a guest")

@@ -15,14 +15,15 @@ from eaco_slurm.core.state.job import TrackedJob
 
 # What a constant earns is in points of energy saved, in simulation. docs/simulator.md has the method.
 #
-# The part of a node's static power that is charged by the GPU, the rest by the node. Earns 1.4 on philly.
+# The part of a node's static power that is charged by the GPU, the rest by the node. Earns 1.5 on philly.
 GPU_WEIGHT = 0.4
 # The same where nodes never sleep. An empty node saves nothing there, and is worth only the room for a large job.
 SLEEPLESS_GPU_WEIGHT = 0.9
-# The charge for room that a larger guest could have used, and its cap. Earns 0.8 on paper-64 and 1.1 on philly.
+# The charge for room that a larger guest could have used, and its cap. Earns 0.8 on paper-64 and 0.6 on philly.
 CROWDING = 3.0
 MOST_WASTE = 0.6
-# How far the doubt about two ends counts as a gap between them. Earns 0.2 on philly, and spares it 5% of its restarts.
+# How far the doubt about two ends counts as a gap between them.
+# Earns 0.3 on philly, where 8 jobs go over budget without it, and 3 with it.
 BLUR = 0.8
 
 

@@ -9,7 +9,7 @@ from eaco_slurm.core.predict.runtimes import Runtime, Runtimes
 from eaco_slurm.core.rules import Rules
 from eaco_slurm.core.state.job import TrackedJob
 
-# A job that outlasts its company can move on, so its end counts for less. Earns 1.0 points of energy on philly in
+# A job that outlasts its company can move on, so its end counts for less. Earns 0.6 points of energy on philly in
 # simulation, and spares paper-64 a third of its restarts.
 MOVABLE_END_WEIGHT = 0.3
 OVERRUN = 4.0  # times its longest run, that a job with no time limit may take
