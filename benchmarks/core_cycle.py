@@ -3,6 +3,7 @@
 Every job may be tuned, all give their readings at the same moment, and a cap is in force.
 """
 
+import gc
 import random
 import statistics
 import sys
@@ -25,6 +26,7 @@ from eaco_slurm.core.model import (
 from eaco_slurm.core.policy import Policy
 from eaco_slurm.core.predict.records import Run
 from eaco_slurm.core.rules import ClockRules, Rules
+from eaco_slurm.daemon.service import GC_THRESHOLD
 
 WORKLOADS = 500
 CYCLES = 8
@@ -74,6 +76,7 @@ def measure(gpus: int) -> tuple[float, float, int]:
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)  # as in the daemon
     cycles_s = []
     for gpus in 1000, 10_000:
         first_s, cycle_s, placed = measure(gpus)

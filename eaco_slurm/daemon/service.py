@@ -24,6 +24,7 @@ from eaco_slurm.slurm.pyslurm import native
 
 # The next cycle should see soon what became of these.
 FOLLOWED_UP = Place, Pause, Resume, Restart, AskForCheckpoint, HandBack
+GC_THRESHOLD = 50_000  # else a large cluster's cycle spends a quarter of its time collecting nothing
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +35,7 @@ def serve(settings: Settings, observe: bool) -> None:
         raise EacoError("daemon.lease_s and daemon.pin_s must each be at least three times daemon.poll_s")
     if settings.clocks.enabled and settings.clocks.lock_s <= daemon.poll_s:
         raise EacoError("clocks.lock_s must be longer than daemon.poll_s, or each lock ends before it is renewed")
-    gc.set_threshold(50_000)  # else a large cluster's cycle spends a fifth of its time collecting nothing
+    gc.set_threshold(GC_THRESHOLD)
     native.enable()
     with closing(Database(daemon.database)) as database:
         cycle = Cycle(settings, database, LiveSlurm(), observe=observe)
