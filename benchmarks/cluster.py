@@ -36,7 +36,8 @@ history.write([job, queries.lesson_row("0", old_s, run)])
 numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999999)"
 with sqlite3.connect("/tmp/bench.db") as connection:
     rest = ", ".join(f'"{name}"' for name in tables.JobRow.table.c.keys()[3:])
-    connection.execute(f"{numbers} INSERT INTO jobs SELECT i, i, i, {rest} FROM n, (SELECT * FROM jobs LIMIT 1)")
+    rows = f"SELECT i, i, i, {rest} FROM n, (SELECT * FROM jobs LIMIT 1)"
+    connection.execute(f"{numbers} INSERT INTO jobs (key, job, raw_id, {rest}) {rows}")
     body = "replace(replace(body, 'EXACT', i % 50000), 'WORKLOAD', i % 5000)"
     rows = f"SELECT i, kind, time_s + i, {body} FROM n, (SELECT * FROM lessons LIMIT 1)"
     connection.execute(f"{numbers} INSERT INTO lessons {rows}")
