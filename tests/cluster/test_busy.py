@@ -1,5 +1,7 @@
 """A full cluster with a queue, and the rules of the site."""
 
+import re
+
 import pytest
 
 from tests.cluster.harness import train, wait_for
@@ -80,6 +82,7 @@ def test_a_guest_goes_only_where_it_may(cluster):
 
     def by_account_and_requeue(node):
         host = cluster.submit(train("alexnet", 300), f"-w {node} --gres=gpu:1 --no-requeue")
+        wait_for(lambda: re.search(r"\b[2-9]%", cluster.log(host)), "it to be at work, since it cannot be rerun")
         assert stays_apart(host, f"-w {node} -A other")
         assert stays_apart(host, f"-w {node} --no-requeue")
         assert not stays_apart(host, f"-w {node}", user="user2")

@@ -88,7 +88,7 @@ def test_what_keeps_a_job_from_being_a_guest(change):
     ("change", "shares"),
     [
         ({"shares": False}, False),
-        ({"may_requeue": False}, True),
+        ({"may_requeue": False}, False),  # not before it is seen at work
         ({"deadline_s": 110}, False),
         ({"deadline_s": 131}, True),
         ({"max_runtime_s": 100}, True),  # its history says 60 s

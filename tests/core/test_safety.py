@@ -18,6 +18,14 @@ def hosts_of(policy, guest, host, nodes=NODES):
     return getattr(decide(policy, [guest], [running(host)], nodes)[guest.id], "hosts", ())
 
 
+def hosts_after_reading(policy, host, util_pct):
+    """With None for the utilisation, the host has not opened its GPU."""
+    decide(policy, [], [running(host)], NODES)
+    if util_pct is not None:
+        policy.observe(Reading(host.id, 1, util_pct, 1000, 50, None))
+    return getattr(decide(policy, [job("2", "guest")], [running(host)], NODES, now_s=1)["2"], "hosts", ())
+
+
 def knowing(**workloads):
     """Each is its utilisation, its peak, and whether a run has ended well."""
     policy = Policy(RULES)
@@ -93,7 +101,21 @@ def test_a_peak_gets_ample_headroom_until_a_run_has_ended_well(peak_mib, has_end
 @pytest.mark.parametrize("unsure", ["host", "guest", None])
 def test_a_job_that_cannot_be_rerun_hosts_only_among_sure_peaks(fragile, unsure):
     policy = knowing(host=(10, 1000, unsure != "host"), guest=(10, 1000, unsure != "guest"))
-    assert bool(hosts_of(policy, job("2", "guest"), job("1", "host", **fragile))) == (unsure is None)
+    assert bool(hosts_after_reading(policy, job("1", "host", **fragile), 10)) == (unsure is None)
+
+
+@pytest.mark.parametrize("fragile", [{"may_requeue": False}, {"once": True}, {}])
+@pytest.mark.parametrize("util_pct", [None, 0, 10])
+def test_and_only_once_it_is_at_work_so_that_no_guest_takes_its_port_first(fragile, util_pct):
+    policy = knowing(host=(10, 1000, True), guest=(10, 1000, True))
+    assert bool(hosts_after_reading(policy, job("1", "host", **fragile), util_pct)) == bool(util_pct or not fragile)
+
+
+@pytest.mark.parametrize("fragile", [{"may_requeue": False}, {"once": True}, {}])
+def test_nor_in_the_cycle_that_places_it(fragile):
+    policy = knowing(host=(10, 1000, True), guest=(10, 1000, True))
+    actions = decide(policy, [job("1", "host", **fragile), job("2", "guest")])
+    assert bool(getattr(actions["2"], "hosts", ())) == (not fragile)
 
 
 @pytest.mark.parametrize("unsure", ["host", "guest", None])

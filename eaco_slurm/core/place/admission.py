@@ -84,6 +84,9 @@ def why_no_host(jobs: Sequence[TrackedJob], node: Node, now_s: float) -> Reason 
             return Reason(Code.UNSETTLED, "a job on it is paused or leaving")
         if not (_can_be_rerun(tracked) or tracked.peak_is_sure):
             return Reason(Code.MEMORY, "a job on it cannot be rerun, and no run like it has ended well yet")
+        if not (_can_be_rerun(tracked) or (tracked.running and tracked.ledger.has_stepped)):
+            # A guest could be first to take its port or its folder. If the guest comes second, it is the one to die.
+            return Reason(Code.UNSETTLED, "a job on it cannot be rerun, and has not begun its work yet")
         util_pct += own_pct
         peak_mib += tracked.peak_mib
     rules = jobs[0].rules
