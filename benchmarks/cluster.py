@@ -40,7 +40,7 @@ with sqlite3.connect("/tmp/bench.db") as connection:
     connection.execute(f"{numbers} INSERT INTO jobs (key, job, raw_id, {rest}) {rows}")
     body = "replace(replace(body, 'EXACT', i % 50000), 'WORKLOAD', i % 5000)"
     rows = f"SELECT i, kind, time_s + i, {body} FROM n, (SELECT * FROM lessons LIMIT 1)"
-    connection.execute(f"{numbers} INSERT INTO lessons {rows}")
+    connection.execute(f"{numbers} INSERT INTO lessons (key, kind, time_s, body) {rows}")
 """
 
 
